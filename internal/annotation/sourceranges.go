@@ -1,0 +1,42 @@
+package annotation
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+)
+
+// SourceRanges reads the clients that a Service allows.
+type SourceRanges struct{ key Key[[]string] }
+
+// DefineSourceRanges adds the standard source ranges annotation to the catalog.
+func DefineSourceRanges(c *Catalog) SourceRanges {
+	return SourceRanges{Define(c, Doc{
+		Key:     v1.AnnotationLoadBalancerSourceRangesKey,
+		Values:  "list of CIDRs",
+		Default: "everyone",
+		Help:    "Clients that may connect. `spec.loadBalancerSourceRanges` wins over it.",
+	}, List)}
+}
+
+// Get returns the ranges masked, sorted and without repeats. None means everyone.
+func (s SourceRanges) Get(r *Reader, service *v1.Service) []netip.Prefix {
+	texts := service.Spec.LoadBalancerSourceRanges
+	if len(texts) == 0 {
+		texts = s.key.Or(r, nil)
+	}
+	var ranges []netip.Prefix
+	for _, text := range texts {
+		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
+		if err != nil {
+			r.Fault(fmt.Errorf("source range %.80q: want a CIDR such as 192.0.2.0/24", text))
+			continue
+		}
+		ranges = append(ranges, prefix.Masked())
+	}
+	slices.SortFunc(ranges, netip.Prefix.Compare)
+	return slices.Compact(ranges)
+}

@@ -1,0 +1,182 @@
+package providertest
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast/ballast/providers"
+)
+
+var laws = []struct {
+	name  string
+	check func(*testing.T, subject)
+}{
+	{"a second sync writes nothing", secondSyncWritesNothing},
+	{"backends follow the nodes", backendsFollowNodes},
+	{"planning writes nothing", planningWritesNothing},
+	{"deletion leaves nothing", deletionLeavesNothing},
+	{"a neighbour stays untouched", neighbourStaysUntouched},
+	{"another owner's resources stay untouched", foreignStaysUntouched},
+	{"a failure at any call of a creation converges", failedCreationConverges},
+	{"a failure at any call of a creation leaks nothing", failedCreationLeaksNothing},
+	{"a failure at any call of an edit converges", failedEditConverges},
+	{"a failure at any call of a deletion converges", failedDeletionConverges},
+}
+
+func secondSyncWritesNothing(t *testing.T, s subject) {
+	r := s.start(t)
+	r.converge(r.ensure)
+	r.wantExists(true)
+	r.wantSettled()
+	r.restart(ourOwner)
+	r.wantSettled()
+}
+
+func backendsFollowNodes(t *testing.T, s subject) {
+	r := s.start(t)
+	r.converge(r.ensure)
+	original, before := r.nodes, r.cloud.Resources()
+	r.nodes = r.cloud.Nodes()[1:3]
+	r.converge(r.update)
+	if slices.Equal(before, r.cloud.Resources()) {
+		t.Fatal("other nodes changed nothing in the cloud")
+	}
+	r.wantSettled()
+	r.nodes = original
+	r.converge(r.update)
+	r.wantSettled()
+}
+
+func planningWritesNothing(t *testing.T, s subject) {
+	r := s.start(t)
+	writes := r.cloud.Writes()
+	plan, ok := r.plan()
+	if !ok {
+		t.Skip("the provider is no Planner")
+	}
+	if len(plan) == 0 || r.cloud.Writes() != writes {
+		t.Fatalf("planning a new load balancer made %d writes and gave: %s", r.cloud.Writes()-writes, plan)
+	}
+}
+
+func deletionLeavesNothing(t *testing.T, s subject) {
+	r := s.start(t)
+	r.converge(r.delete)
+	r.converge(r.ensure)
+	r.restart(ourOwner)
+	r.wantListed(providers.Owned{Namespace: r.service.Namespace, Name: r.service.Name, UID: r.service.UID})
+	if _, ok := r.provider.(providers.Lister); ok {
+		// This is all that the controller knows of an orphan.
+		r.service = &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.service.Namespace, Name: r.service.Name, UID: r.service.UID}}
+	}
+	r.converge(r.delete)
+	r.wantResources(r.empty, "after deletion")
+	r.wantExists(false)
+	r.wantListed()
+}
+
+func neighbourStaysUntouched(t *testing.T, s subject) {
+	r := s.start(t)
+	r.converge(r.ensure)
+	before := r.cloud.Resources()
+	neighbour := r.neighbour()
+	neighbour.converge(neighbour.ensure)
+	r.wantSettled()
+	neighbour.converge(neighbour.delete)
+	r.wantResources(before, "after a neighbour came and went")
+	r.wantSettled()
+}
+
+func foreignStaysUntouched(t *testing.T, s subject) {
+	r := s.start(t)
+	if _, ok := r.provider.(providers.Attacher); !ok {
+		t.Skip("the provider knows no owner")
+	}
+	r.converge(r.ensure)
+	before := r.cloud.Resources()
+	r.restart("another-owner")
+	r.nodes = r.cloud.Nodes()[1:3]
+	r.wantListed()
+	if r.ensure() == nil || r.update() == nil {
+		t.Fatal("a sync adopted another owner's load balancer")
+	}
+	r.converge(r.delete)
+	r.wantResources(before, "after another owner's sync and deletion")
+}
+
+// atEveryCall fails each call of the step that prepare returns, once refused
+// and once applied with its answer lost, and then runs check.
+func atEveryCall(t *testing.T, s subject, prepare func(*rig) (step func() error), check func(r *rig, step func() error)) {
+	for _, applied := range []bool{false, true} {
+		struck := true
+		for n := 1; struck; n++ {
+			passed := t.Run(fmt.Sprintf("call %d applied=%t", n, applied), func(t *testing.T) {
+				r := s.start(t)
+				step := prepare(r)
+				stop := r.cloud.FailCall(n, applied)
+				_ = step() // it may fail, or recover by itself
+				if struck = stop(); !struck && n == 1 {
+					t.Fatal("the step made no call that could fail")
+				}
+				r.cloud.Settle()
+				check(r, step)
+			})
+			if !passed {
+				return
+			}
+		}
+	}
+}
+
+// convergesLikeCleanRun checks that a step ends, despite any failure, with as
+// many resources as without one, and that they can all be deleted.
+func convergesLikeCleanRun(t *testing.T, s subject, prepare func(*rig) func() error) {
+	clean := s.start(t)
+	clean.converge(prepare(clean))
+	want := clean.cloud.Resources()
+	clean.converge(clean.delete)
+	atEveryCall(t, s, prepare, func(r *rig, step func() error) {
+		r.converge(step)
+		r.wantSettled()
+		if got := r.cloud.Resources(); len(got) != len(want) {
+			r.wantResources(want, "against a run without faults")
+		}
+		r.converge(r.delete)
+		r.wantResources(r.empty, "after deletion")
+	})
+}
+
+func creation(r *rig) func() error { return r.ensure }
+
+func deleteAfterRestart(r *rig, _ func() error) {
+	r.restart(ourOwner)
+	r.converge(r.delete)
+	r.wantResources(r.empty, "after deletion")
+}
+
+func failedCreationConverges(t *testing.T, s subject) { convergesLikeCleanRun(t, s, creation) }
+
+func failedCreationLeaksNothing(t *testing.T, s subject) {
+	atEveryCall(t, s, creation, deleteAfterRestart)
+}
+
+func failedEditConverges(t *testing.T, s subject) {
+	convergesLikeCleanRun(t, s, func(r *rig) func() error {
+		r.converge(r.ensure)
+		r.service.Spec.Ports[0].Port++
+		r.service.Spec.Ports[0].NodePort += 50
+		r.nodes = r.cloud.Nodes()[1:3]
+		return r.ensure
+	})
+}
+
+func failedDeletionConverges(t *testing.T, s subject) {
+	atEveryCall(t, s, func(r *rig) func() error {
+		r.converge(r.ensure)
+		return r.delete
+	}, deleteAfterRestart)
+}
