@@ -1,0 +1,128 @@
+package localproxy
+
+import (
+	"context"
+	"errors"
+	"log"
+	"net/http"
+	"net/netip"
+	"sync/atomic"
+	"time"
+)
+
+// health is ordered: traffic goes to the backends that have the best.
+type health int32
+
+const (
+	failing health = iota
+	unprobed
+	healthy
+)
+
+const (
+	probeTimeout = 2 * time.Second
+	// A new node's health port often opens a moment after it becomes a backend.
+	firstProbeDelay = 50 * time.Millisecond
+	missesToFail    = 2
+)
+
+var errUnhealthy = errors.New("it says that it is unhealthy")
+
+type backend struct {
+	address netip.Addr
+	probe   *probe
+}
+
+// probe checks one port of one node for every load balancer that relies on it.
+type probe struct {
+	target  netip.AddrPort
+	verdict atomic.Int32
+	users   int
+	stop    context.CancelFunc
+}
+
+func (p *probe) health() health { return health(p.verdict.Load()) }
+
+type probes struct {
+	interval time.Duration
+	running  map[netip.AddrPort]*probe
+}
+
+func newProbes(interval time.Duration) *probes {
+	return &probes{interval: interval, running: map[netip.AddrPort]*probe{}}
+}
+
+func (ps *probes) acquire(lb LoadBalancer) []backend {
+	backends := make([]backend, len(lb.Backends))
+	for i, node := range lb.Backends {
+		target := netip.AddrPortFrom(node.Address, lb.HealthCheckPort)
+		p := ps.running[target]
+		if p == nil {
+			ctx, stop := context.WithCancel(context.Background())
+			p = &probe{target: target, stop: stop}
+			p.verdict.Store(int32(unprobed))
+			ps.running[target] = p
+			go p.run(ctx, ps.interval)
+		}
+		p.users++
+		backends[i] = backend{node.Address, p}
+	}
+	return backends
+}
+
+func (ps *probes) release(backends []backend) {
+	for _, b := range backends {
+		if b.probe.users--; b.probe.users == 0 {
+			b.probe.stop()
+			delete(ps.running, b.probe.target)
+		}
+	}
+}
+
+func (p *probe) run(ctx context.Context, interval time.Duration) {
+	misses := 0
+	for delay := firstProbeDelay; ; delay = min(2*delay, interval) {
+		err := p.check(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			misses, delay = 0, interval
+			p.record(healthy, nil)
+		} else if misses++; misses >= missesToFail || errors.Is(err, errUnhealthy) {
+			p.record(failing, err)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(delay, interval)):
+		}
+	}
+}
+
+func (p *probe) record(now health, cause error) {
+	switch was := health(p.verdict.Swap(int32(now))); {
+	case now == failing && was != failing:
+		log.Printf("health check %s fails: %v", p.target, cause)
+	case now == healthy && was == failing:
+		log.Printf("health check %s passes", p.target)
+	}
+}
+
+func (p *probe) check(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+p.target.String()+"/healthz", nil)
+	if err != nil {
+		return err
+	}
+	response, err := directClient.Do(request)
+	if err != nil {
+		return err
+	}
+	response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return errUnhealthy
+	}
+	return nil
+}

@@ -1,0 +1,129 @@
+package localproxy
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+)
+
+// processName is the argv[0] that turns this executable into the proxy.
+const processName = "ballast-local-proxy"
+
+// The proxy inherits its lock and its control socket. So it counts as running,
+// and calls to it queue, from before it exists: whenever its starter is killed,
+// there is never a second proxy, nor one that Stop misses.
+const (
+	lockFD = 3 + iota
+	controlFD
+)
+
+// Running says whether a process holds the proxy's lock. It writes nothing.
+func (d *Dir) Running() (bool, error) {
+	lock, err := os.Open(d.file(proxyLockFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer lock.Close()
+	free, err := tryLock(lock, syscall.LOCK_SH)
+	return !free, err
+}
+
+func tryLock(file *os.File, how int) (bool, error) {
+	err := syscall.Flock(int(file.Fd()), how|syscall.LOCK_NB)
+	if errors.Is(err, syscall.EWOULDBLOCK) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Start starts the proxy unless it runs already, and then is Reload. The
+// executable must call RunIfAsked as it starts.
+func (d *Dir) Start(ctx context.Context) (Report, error) {
+	report, err := d.Reload(ctx)
+	if !errors.Is(err, ErrNotRunning) {
+		return report, err
+	}
+	if err := d.spawnAlone(ctx); err != nil {
+		return Report{}, fmt.Errorf("starting the proxy: %w", err)
+	}
+	if report, err = d.Reload(ctx); errors.Is(err, ErrNotRunning) {
+		return report, fmt.Errorf("the proxy exited as it started; see %s", d.file(logFile))
+	}
+	return report, err
+}
+
+func (d *Dir) spawnAlone(ctx context.Context) error {
+	lock, err := os.OpenFile(d.file(proxyLockFile), os.O_CREATE|os.O_RDONLY, 0o600)
+	if err != nil {
+		return err
+	}
+	defer lock.Close() // not an unlock: the proxy's copy keeps the lock
+	for ; ctx.Err() == nil; time.Sleep(retryDelay) {
+		if locked, err := tryLock(lock, syscall.LOCK_EX); err != nil {
+			return err
+		} else if locked {
+			return d.spawn(lock)
+		}
+		// The holder is another proxy, or someone inside Running.
+		if running, err := d.Running(); running || err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (d *Dir) spawn(lock *os.File) error {
+	executable, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	path, err := filepath.Abs(d.path)
+	if err != nil {
+		return err
+	}
+	log, err := os.OpenFile(d.file(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	controlSocket, err := d.openControl()
+	if err != nil {
+		return err
+	}
+	defer controlSocket.Close()
+	proxy := &exec.Cmd{
+		Path:        executable,
+		Args:        []string{processName, path},
+		Dir:         "/",
+		Stderr:      log,
+		ExtraFiles:  []*os.File{lock, controlSocket},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := proxy.Start(); err != nil {
+		return err
+	}
+	go func() { _ = proxy.Wait() }() // leaves no zombie
+	return nil
+}
+
+func (d *Dir) openControl() (*os.File, error) {
+	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return nil, err
+	}
+	defer listener.Close()
+	if err := d.writeControl(control{Address: listener.Addr().String(), Token: rand.Text()}); err != nil {
+		return nil, err
+	}
+	return listener.File()
+}

@@ -1,0 +1,113 @@
+// Package localspec reads what a Service asks of the local provider.
+package localspec
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/annotation"
+)
+
+// KubeProxyHealthPort is where kube-proxy answers /healthz on every node.
+const KubeProxyHealthPort = 10256
+
+// Catalog holds the annotations that the local provider reads.
+var Catalog annotation.Catalog
+
+var sourceRanges = annotation.DefineSourceRanges(&Catalog)
+
+// Spec is a Service's intent, apart from its ports.
+type Spec struct {
+	// Address is the zero value unless the Service asks for one.
+	Address         netip.Addr
+	SourceRanges    []netip.Prefix
+	AffinitySeconds int32
+	HealthCheckPort uint16
+}
+
+// Lint checks a manifest that the API server has not defaulted.
+func Lint(service *v1.Service) (warnings []string, err error) {
+	_, warnings, err = Parse(service)
+	return warnings, err
+}
+
+// Parse reports all of a Service's faults in one permanent error.
+func Parse(service *v1.Service) (spec Spec, warnings []string, err error) {
+	r := Catalog.Read(service.Annotations)
+	checkPorts(r, service)
+	checkFamilies(r, service)
+	spec = Spec{
+		Address:         requestedAddress(r, service),
+		SourceRanges:    sourceRanges.Get(r, service),
+		AffinitySeconds: affinitySeconds(service),
+		HealthCheckPort: KubeProxyHealthPort,
+	}
+	if service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal {
+		spec.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
+	}
+	if len(spec.SourceRanges) > 0 && !spec.SourceRanges[0].Addr().Is4() { // IPv4 sorts first
+		r.Warn("every source range is IPv6 and the address is IPv4, so no client can connect; add an IPv4 range")
+	}
+	return spec, r.Warnings(), r.Err()
+}
+
+// Protocol returns the port's protocol, with the API server's default.
+func Protocol(port v1.ServicePort) v1.Protocol { return cmp.Or(port.Protocol, v1.ProtocolTCP) }
+
+func checkPorts(r *annotation.Reader, service *v1.Service) {
+	if len(service.Spec.Ports) == 0 {
+		r.Fault(errors.New("the Service has no ports; add one to spec.ports"))
+	}
+	allocates := service.Spec.AllocateLoadBalancerNodePorts == nil || *service.Spec.AllocateLoadBalancerNodePorts
+	for _, port := range service.Spec.Ports {
+		protocol := Protocol(port)
+		if protocol != v1.ProtocolTCP && protocol != v1.ProtocolUDP {
+			r.Fault(fmt.Errorf("port %d has protocol %.20q, which the local provider cannot carry; use TCP or UDP", port.Port, protocol))
+		} else if port.NodePort == 0 && !allocates {
+			r.Fault(fmt.Errorf("port %d/%s has no node port to send traffic to; set its nodePort, or allocateLoadBalancerNodePorts to true", port.Port, protocol))
+		}
+	}
+}
+
+func checkFamilies(r *annotation.Reader, service *v1.Service) {
+	families := service.Spec.IPFamilies
+	if !slices.Contains(families, v1.IPv6Protocol) {
+		return
+	}
+	// A manifest may name one family and leave the second to the API server.
+	policy := service.Spec.IPFamilyPolicy
+	awaitsSecond := service.UID == "" && policy != nil && *policy != v1.IPFamilyPolicySingleStack
+	if slices.Contains(families, v1.IPv4Protocol) || awaitsSecond {
+		r.Warn("the local provider hands out IPv4 addresses only, so this dual-stack Service gets no IPv6 address")
+		return
+	}
+	r.Fault(errors.New("the local provider hands out IPv4 addresses only; add IPv4 to spec.ipFamilies"))
+}
+
+func requestedAddress(r *annotation.Reader, service *v1.Service) netip.Addr {
+	text := strings.TrimSpace(service.Spec.LoadBalancerIP)
+	if text == "" {
+		return netip.Addr{}
+	}
+	address, err := netip.ParseAddr(text)
+	if err != nil || !address.Is4() {
+		r.Fault(fmt.Errorf("loadBalancerIP %.80q: want an IPv4 address from the pool", text))
+	}
+	return address
+}
+
+func affinitySeconds(service *v1.Service) int32 {
+	if service.Spec.SessionAffinity != v1.ServiceAffinityClientIP {
+		return 0
+	}
+	if config := service.Spec.SessionAffinityConfig; config != nil && config.ClientIP != nil && config.ClientIP.TimeoutSeconds != nil {
+		return *config.ClientIP.TimeoutSeconds
+	}
+	return v1.DefaultClientIPServiceAffinitySeconds
+}

@@ -1,0 +1,44 @@
+// Package local registers the cloud provider "local": a real load balancer for
+// a laptop, CI or one box.
+//
+// Its proxy is a second process of the executable that imports this package.
+// Such a process is taken over while packages initialise and never reaches main.
+package local
+
+import (
+	"io"
+
+	cloudprovider "k8s.io/cloud-provider"
+
+	"github.com/ballast/ballast/internal/localproxy"
+)
+
+const providerName = "local"
+
+func init() {
+	localproxy.RunIfAsked()
+	cloudprovider.RegisterCloudProvider(providerName, newCloud)
+}
+
+type cloud struct{ balancers *balancers }
+
+func newCloud(configFile io.Reader) (cloudprovider.Interface, error) {
+	config, err := readConfig(configFile)
+	if err != nil {
+		return nil, err
+	}
+	return cloud{newBalancers(config.pool, localproxy.NewDir(config.stateDir))}, nil
+}
+
+func (c cloud) Initialize(_ cloudprovider.ControllerClientBuilder, stop <-chan struct{}) {
+	c.balancers.stop = stop
+}
+
+func (c cloud) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return c.balancers, true }
+func (cloud) Instances() (cloudprovider.Instances, bool)         { return nil, false }
+func (cloud) InstancesV2() (cloudprovider.InstancesV2, bool)     { return nil, false }
+func (cloud) Zones() (cloudprovider.Zones, bool)                 { return nil, false }
+func (cloud) Clusters() (cloudprovider.Clusters, bool)           { return nil, false }
+func (cloud) Routes() (cloudprovider.Routes, bool)               { return nil, false }
+func (cloud) ProviderName() string                               { return providerName }
+func (cloud) HasClusterID() bool                                 { return true }

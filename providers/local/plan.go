@@ -1,0 +1,100 @@
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/localproxy"
+	"github.com/ballast/ballast/providers"
+)
+
+// PlanLoadBalancer implements providers.Planner.
+func (b *balancers) PlanLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (providers.Plan, error) {
+	state, err := b.dir.Load()
+	if err != nil {
+		return nil, err
+	}
+	current := find(state, service)
+	if err := b.checkOwner(current); err != nil {
+		return nil, err
+	}
+	desired, err := b.desire(ctx, service, nodes, current, holdersIn(state))
+	if err == nil {
+		err = validate(desired)
+	}
+	if err != nil {
+		return nil, err
+	}
+	repairs, err := b.planProxy(ctx, desired.UID)
+	if err != nil {
+		return nil, err
+	}
+	return append(diff(current, desired), repairs...), nil
+}
+
+func (b *balancers) planProxy(ctx context.Context, uid string) (providers.Plan, error) {
+	ctx, cancel := context.WithTimeout(ctx, directoryTimeout)
+	defer cancel()
+	report, err := b.dir.Status(ctx)
+	if errors.Is(err, localproxy.ErrNotRunning) {
+		return providers.Plan{{Action: providers.Add, Resource: "proxy process", Detail: "not running"}}, nil
+	}
+	if failure, failed := report.Failures[uid]; failed {
+		return providers.Plan{{Action: providers.Modify, Resource: "proxy process", Detail: failure.Message}}, nil
+	}
+	return nil, err
+}
+
+// diff also decides whether a sync writes, so that the two cannot disagree.
+// Either entry may be nil.
+func diff(current, desired *entry) (plan providers.Plan) {
+	have, want := partsOf(current), partsOf(desired)
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		if old, exists := have[name]; !exists {
+			plan = append(plan, providers.Change{Action: providers.Add, Resource: name, Detail: want[name]})
+		} else if old != want[name] {
+			plan = append(plan, providers.Change{Action: providers.Modify, Resource: name, Detail: old + " -> " + want[name]})
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(have)) {
+		if _, wanted := want[name]; !wanted {
+			plan = append(plan, providers.Change{Action: providers.Remove, Resource: name})
+		}
+	}
+	return plan
+}
+
+// partsOf describes every field of an entry, by the name an operator knows.
+func partsOf(lb *entry) map[string]string {
+	if lb == nil {
+		return nil
+	}
+	parts := map[string]string{
+		"address":      lb.Address.String(),
+		"health check": fmt.Sprintf("port %d", lb.HealthCheckPort),
+		"owner mark":   fmt.Sprintf("%s for %s", strconv.Quote(lb.Owner), strconv.Quote(lb.Namespace+"/"+lb.Name)),
+	}
+	if lb.AffinitySeconds != 0 {
+		parts["client affinity"] = fmt.Sprintf("%ds", lb.AffinitySeconds)
+	}
+	for _, port := range lb.Ports {
+		parts[fmt.Sprintf("listener %s/%d", port.Protocol, port.Port)] = fmt.Sprintf("node port %d", port.NodePort)
+	}
+	for _, prefix := range lb.SourceRanges {
+		parts["source range "+prefix.String()] = ""
+	}
+	for _, backend := range lb.Backends {
+		name := "backend " + backend.Node
+		if parts[name] != "" { // listed twice, by hand
+			parts[name] += ", "
+		}
+		parts[name] += backend.Address.String()
+	}
+	return parts
+}
