@@ -65,7 +65,7 @@ func (d *Dir) Load() (State, error) {
 	if errors.Is(err, errNewerState) {
 		return State{}, fmt.Errorf("state file %s %w; upgrade, or set another state-dir", path, err)
 	} else if err != nil {
-		return State{}, fmt.Errorf("state file %s is corrupt: %w; repair it, or delete it to have it rebuilt", path, err)
+		return State{}, fmt.Errorf("state file %s is corrupt: %w; repair it, or delete it and restart the controller", path, err)
 	}
 	d.lastData, d.lastState = data, state
 	return state, nil

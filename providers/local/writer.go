@@ -56,12 +56,20 @@ func (w *writer) submit(ctx context.Context, service *v1.Service, decide decisio
 		batch := w.waiting
 		w.waiting = nil
 		w.mu.Unlock()
-		err := w.apply(batch)
+		w.finish(batch)
+	}
+	return own.after, own.err
+}
+
+func (w *writer) finish(batch []*edit) {
+	// The controller survives a panic, and the other edits must not pass for applied.
+	err := errors.New("the write was interrupted")
+	defer func() {
 		for _, e := range batch {
 			e.err, e.done = cmp.Or(e.err, err), true
 		}
-	}
-	return own.after, own.err
+	}()
+	err = w.apply(batch)
 }
 
 func (w *writer) apply(batch []*edit) error {

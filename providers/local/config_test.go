@@ -1,0 +1,63 @@
+package local
+
+import (
+	"net/netip"
+	"strings"
+	"testing"
+)
+
+func TestConfig(t *testing.T) {
+	t.Setenv("HOME", "/home/user")
+	t.Setenv("XDG_STATE_HOME", "")
+	const defaults = "127.2.0.0-127.2.255.255 in /home/user/.local/state/ballast/local"
+	for text, want := range map[string]string{
+		"":                   defaults,
+		"[global]\npool =\n": defaults,
+		"\ufeff[Global]\r\nPool = 127.9.0.5/30 , 127.9.1.1 - 127.9.1.9,\r\npool=127.9.2.1/32\r\nState-Dir = ~/lb/ \r\n": "127.9.0.4-127.9.0.7, 127.9.1.1-127.9.1.9, 127.9.2.1 in /home/user/lb",
+	} {
+		config, err := readConfig(strings.NewReader(text))
+		if got := config.pool.String() + " in " + config.stateDir; err != nil || got != want {
+			t.Errorf("%q: got %s, %v; want %s", text, got, err, want)
+		}
+	}
+	t.Setenv("XDG_STATE_HOME", "/state")
+	if config, err := readConfig(nil); err != nil || config.stateDir != "/state/ballast/local" {
+		t.Errorf("without a file: %+v, %v", config, err)
+	}
+}
+
+func TestBadConfig(t *testing.T) {
+	for line, want := range map[string]string{
+		"pools = 127.9.0.0/24":       `"pools"`,
+		"[other]":                    `"other"`,
+		"pool = ,":                   "no addresses",
+		"pool = 127.9.0.0/33":        "want IPv4 CIDRs",
+		"pool = 127.9.0.1-9":         "want IPv4 CIDRs",
+		"pool = 127.9.0.1 127.9.0.2": "between commas",
+		"pool = fd00::/64":           "want IPv4 CIDRs",
+		"pool = 127.9.0.9-127.9.0.1": "backwards",
+		"pool = 0.0.0.0/0":           "want addresses within",
+		"pool = 224.0.0.1":           "want addresses within",
+	} {
+		_, err := readConfig(strings.NewReader("[global]\n" + line))
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
+			t.Errorf("%s: got %v, want one line with %s", line, err, want)
+		}
+	}
+}
+
+func TestPoolHandsOutEachAddressOnce(t *testing.T) {
+	p, err := parsePool("127.9.0.254-127.9.1.1, 127.9.1.0/30")
+	must(t, err)
+	taken := map[netip.Addr]bool{}
+	isTaken := func(address netip.Addr) bool { return taken[address] }
+	for address, ok := p.free("uid", isTaken); ok; address, ok = p.free("uid", isTaken) {
+		if taken[address] || !p.contains(address) {
+			t.Fatalf("got %s", address)
+		}
+		taken[address] = true
+	}
+	if len(taken) != 6 {
+		t.Fatalf("the pool gave %v", taken)
+	}
+}
