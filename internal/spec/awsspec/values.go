@@ -1,0 +1,165 @@
+package awsspec
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
+
+	"github.com/ballast/ballast/internal/annotation"
+)
+
+// AWS allows 50 tags on a resource, and Ballast sets up to five.
+const (
+	maxTags     = 45
+	maxTagKey   = 128
+	maxTagValue = 256
+)
+
+var optionalBool = blankOr(annotation.Bool)
+
+// blankOr reads an empty value, as charts render for an unset one, as zero.
+func blankOr[T any](parse func(string) (T, error)) func(string) (T, error) {
+	return func(value string) (zero T, err error) {
+		if value == "" {
+			return zero, nil
+		}
+		return parse(value)
+	}
+}
+
+func distinct(value string) []string {
+	items, _ := annotation.List(value)
+	seen := map[string]bool{}
+	return slices.DeleteFunc(items, func(item string) bool {
+		repeat := seen[item]
+		seen[item] = true
+		return repeat
+	})
+}
+
+func subnetList(value string) ([]string, error) { return distinct(value), nil }
+
+func idList(prefix string) func(string) ([]string, error) {
+	return func(value string) ([]string, error) {
+		ids := distinct(strings.ToLower(value))
+		for _, id := range ids {
+			if !strings.HasPrefix(id, prefix) || strings.ContainsAny(id, " \t\n;") {
+				return nil, fmt.Errorf("want IDs that begin with %s, separated by commas", prefix)
+			}
+		}
+		return ids, nil
+	}
+}
+
+func addressList(value string) ([]netip.Addr, error) {
+	var addresses []netip.Addr
+	for _, item := range distinct(value) {
+		address, err := netip.ParseAddr(item)
+		if err != nil || !address.Is4() {
+			return nil, errors.New("want IPv4 addresses, separated by commas")
+		}
+		addresses = append(addresses, address)
+	}
+	return addresses, nil
+}
+
+func certificate(value string) (string, error) {
+	arns := distinct(value)
+	if len(arns) == 0 {
+		return "", nil
+	}
+	if len(arns) > 1 || !strings.HasPrefix(arns[0], "arn:") {
+		return "", errors.New("want the ARN of one certificate")
+	}
+	return arns[0], nil
+}
+
+// pairs ends a value at a second "=", as cloud-provider-aws does: reading on
+// would change the tags of adopted load balancers.
+func pairs(value string) map[string]string {
+	items, _ := annotation.List(value)
+	parsed := map[string]string{}
+	for _, item := range items {
+		key, rest, _ := strings.Cut(item, "=")
+		value, _, _ := strings.Cut(rest, "=")
+		if key = strings.TrimSpace(key); key != "" {
+			parsed[key] = strings.TrimSpace(value)
+		}
+	}
+	return parsed
+}
+
+func tagMap(value string) (map[string]string, error) {
+	tags := pairs(value)
+	if len(tags) > maxTags {
+		return nil, fmt.Errorf("want at most %d tags", maxTags)
+	}
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		switch lower := strings.ToLower(key); {
+		case strings.HasPrefix(lower, "aws:"), strings.HasPrefix(lower, "ballast.dev/"), strings.HasPrefix(lower, "elbv2.k8s.aws/"):
+			return nil, fmt.Errorf("the tag %.40q is reserved", key)
+		case utf8.RuneCountInString(key) > maxTagKey, utf8.RuneCountInString(tags[key]) > maxTagValue:
+			return nil, fmt.Errorf("want keys of at most %d characters and values of at most %d", maxTagKey, maxTagValue)
+		}
+	}
+	return tags, nil
+}
+
+func labelSelector(value string) (labels.Selector, error) {
+	wanted := pairs(value)
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	selector := labels.NewSelector()
+	for _, key := range slices.Sorted(maps.Keys(wanted)) {
+		operator, values := selection.Equals, []string{wanted[key]}
+		if wanted[key] == "" {
+			operator, values = selection.Exists, nil
+		}
+		requirement, err := labels.NewRequirement(key, operator, values)
+		if err != nil {
+			return nil, errors.New("want node labels as key=value or key, separated by commas")
+		}
+		selector = selector.Add(*requirement)
+	}
+	return selector, nil
+}
+
+func attributeMap(value string) (map[string]string, error) {
+	attributes := pairs(strings.ToLower(value))
+	for key, text := range attributes {
+		enabled, err := annotation.Bool(text)
+		if err != nil || (key != PreserveClientIP && key != ProxyProtocolV2) {
+			return nil, fmt.Errorf("want only %s and %s, each =true or =false", PreserveClientIP, ProxyProtocolV2)
+		}
+		attributes[key] = strconv.FormatBool(enabled)
+	}
+	return attributes, nil
+}
+
+func emitInterval(value string) (int32, error) {
+	minutes, err := annotation.Int(5, 60)(value)
+	if err != nil || (minutes != 5 && minutes != 60) {
+		return 0, errors.New("want 5 or 60")
+	}
+	return minutes, nil
+}
+
+func checkPort(value string) (int32, error) {
+	if strings.EqualFold(value, "traffic-port") {
+		return TrafficPort, nil
+	}
+	port, err := annotation.Int(1, 65535)(value)
+	if err != nil {
+		return 0, errors.New("want a port number or traffic-port")
+	}
+	return port, nil
+}
