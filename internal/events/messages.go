@@ -1,0 +1,128 @@
+package events
+
+import (
+	"fmt"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/nodesets"
+	"github.com/ballast/ballast/providers"
+)
+
+// Event is one line of a Service's story.
+type Event struct {
+	Reason  Reason
+	Message string
+}
+
+func (r Reason) say(message string) Event { return Event{r, Line(message, maxMessageBytes)} }
+
+// Ensuring names the edited fields, if any are known.
+func Ensuring(edited []string) Event {
+	if len(edited) == 0 {
+		return ensuring.say("Ensuring load balancer")
+	}
+	return ensuring.say("Ensuring load balancer: changed " + some(edited, len(edited)))
+}
+
+// InProgress passes on what a provider is waiting for.
+func InProgress(cause string) Event { return ensuring.say("In progress: " + cause) }
+
+// Ensured reports a load balancer that matches its Service. Old may be nil.
+func Ensured(ingress []v1.LoadBalancerIngress, old, backends *nodesets.Backends, set *nodesets.Set) Event {
+	text := "Ensured load balancer"
+	if len(ingress) > 0 {
+		text += " at " + Addresses(ingress)
+	}
+	return ensured.say(fmt.Sprintf("%s: %s (%s)", text, backendsText(old, backends), set.Census))
+}
+
+// Updated reports new backends. Old may be nil.
+func Updated(old, backends *nodesets.Backends, set *nodesets.Set) Event {
+	return updated.say(fmt.Sprintf("Updated load balancer: %s (%s)", backendsText(old, backends), set.Census))
+}
+
+// Deleting says why a load balancer goes.
+func Deleting(why string) Event { return deleting.say("Deleting load balancer: " + why) }
+
+// Deleted reports a finished deletion.
+func Deleted(why string) Event { return deleted.say("Deleted load balancer: " + why) }
+
+// Unavailable reports that no node is eligible. Its message is the condition's too.
+func Unavailable(set *nodesets.Set, backends *nodesets.Backends, refusal string) Event {
+	text := set.Census + "."
+	if backends.Len() > 0 {
+		text += fmt.Sprintf(" As a last resort, traffic goes to the %d that are only unready, cordoned or tainted.", backends.Len())
+	}
+	if refusal != "" {
+		text += " The provider said: " + refusal + "."
+	}
+	return unavailable.say(text + " Add or repair a node; kubectl ballast explain gives each node's verdict.")
+}
+
+// Available reports the end of Unavailable.
+func Available(set *nodesets.Set) Event {
+	return available.say("Nodes are eligible again (" + set.Census + ")")
+}
+
+func cure(class errclass.Class, ifPermanent string) string {
+	switch class {
+	case errclass.Permanent:
+		return ifPermanent
+	case errclass.NeedsAdmin:
+		return "An administrator must fix this; it is retried slowly."
+	case errclass.Throttled:
+		return "The cloud is rate limiting; it is retried at a lower pace."
+	default:
+		return "It is retried with backoff."
+	}
+}
+
+// SyncFailed reports a failed ensure. Its message is the condition's too.
+func SyncFailed(class errclass.Class, cause string) Event {
+	return syncFailed.say("Error syncing load balancer: " + cause + ". " +
+		cure(class, "It is not retried: edit the Service, or run kubectl ballast retry."))
+}
+
+// UpdateFailed reports a failed node update. Its message is the condition's too.
+func UpdateFailed(class errclass.Class, cause string) Event {
+	return updateFailed.say("Error updating the load balancer's backends: " + cause + ". " +
+		cure(class, "It is tried again when the nodes or the Service change."))
+}
+
+// DeleteFailed reports a failed deletion. Its message is the condition's too.
+func DeleteFailed(class errclass.Class, cause, why string) Event {
+	return deleteFailed.say("Error deleting load balancer (" + why + "): " + cause + ". " +
+		cure(class, "Remove the cause; deletion is retried until it succeeds."))
+}
+
+// PatchFailed reports that the API server refused the finalizer or the status.
+func PatchFailed(cause string) Event {
+	return syncFailed.say("Error writing the Service's status: " + cause +
+		". It is retried with backoff; the controller needs patch on services/status.")
+}
+
+// Drifted reports a change made outside Kubernetes.
+func Drifted(finding string) Event {
+	return drifted.say("Repairing a change made outside Kubernetes: " + finding)
+}
+
+// Orphaned reports a load balancer with no Service. With deleteAfter nil it stays.
+func Orphaned(uid types.UID, deleteAfter *time.Duration) Event {
+	next := "Delete it in the cloud, or run the controller with --lb-orphans=delete."
+	if deleteAfter != nil {
+		next = fmt.Sprintf("It will be deleted in %s.", *deleteAfter)
+	}
+	return orphaned.say(fmt.Sprintf("The Service (UID %s) is gone but its load balancer remains, and may be billed. %s", uid, next))
+}
+
+// Advice passes on a provider's warning.
+func Advice(warning providers.Warning) Event {
+	if warning.ManualChange {
+		return Event{manualChange, Line(warning.Message, maxCommandBytes)}
+	}
+	return advice.say(warning.Message)
+}

@@ -1,0 +1,86 @@
+package metrics
+
+import (
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/component-base/metrics"
+
+	"github.com/ballast/ballast/internal/condition"
+	"github.com/ballast/ballast/nodefilter"
+)
+
+// The states of a Service that are not a reason of its condition.
+const (
+	Deleting  = "Deleting"
+	Elsewhere = "ImplementedElsewhere"
+)
+
+// Census is the controller's state at the moment of a scrape.
+type Census struct {
+	Services                      map[string]int
+	OldestPending, OldestDeleting time.Duration
+	Nodes                         map[nodefilter.Reason]int
+	Orphans                       int
+	CallLimit, CallsWaiting       int
+	CallsOverdue                  int
+}
+
+var source atomic.Pointer[func() Census]
+
+// TakeCensusFrom names the function that each scrape calls.
+func TakeCensusFrom(take func() Census) { source.Store(&take) }
+
+var gauges []*metrics.Desc
+
+func gauge(name, help string, labels ...string) *metrics.Desc {
+	desc := metrics.NewDesc(name, help, labels, nil, metrics.ALPHA, "")
+	docs, gauges = append(docs, Doc{name, "gauge", help, labels}), append(gauges, desc)
+	return desc
+}
+
+var (
+	services       = gauge("ballast_services", "Services by the reason of their condition, or Deleting, or ImplementedElsewhere.", "reason")
+	oldestPending  = gauge("ballast_oldest_pending_seconds", "Longest time that a Service has been Provisioning or in ProviderError.")
+	oldestDeleting = gauge("ballast_oldest_deleting_seconds", "Longest time that a load balancer has awaited deletion.")
+	nodes          = gauge("ballast_nodes", "Nodes by the verdict for a Service with no selector and the Cluster traffic policy.", "reason")
+	orphans        = gauge("ballast_orphans", "Load balancers of this cluster with no Service, at the last sweep.")
+	callLimit      = gauge("ballast_provider_call_limit", "Provider calls allowed at once. It falls while the cloud throttles.")
+	callsWaiting   = gauge("ballast_provider_calls_waiting", "Services that wait for their turn to call the provider.")
+	callsOverdue   = gauge("ballast_provider_calls_overdue", "Provider calls that outlived their deadline and have not returned.")
+)
+
+type collector struct{ metrics.BaseStableCollector }
+
+func (*collector) DescribeWithStability(out chan<- *metrics.Desc) {
+	for _, desc := range gauges {
+		out <- desc
+	}
+}
+
+func (*collector) CollectWithStability(out chan<- metrics.Metric) {
+	take := source.Load()
+	if take == nil {
+		return
+	}
+	census := (*take)()
+	set := func(desc *metrics.Desc, value float64, labels ...string) {
+		out <- metrics.NewLazyConstMetric(desc, metrics.GaugeValue, value, labels...)
+	}
+	for _, state := range []string{
+		condition.Ready, condition.Provisioning, condition.NoEligibleNodes, condition.Rejected, condition.ProviderError, Deleting, Elsewhere,
+	} {
+		set(services, float64(census.Services[state]), state)
+	}
+	set(nodes, float64(census.Nodes[nodefilter.Eligible]), "eligible")
+	for _, reason := range nodefilter.Reasons() {
+		set(nodes, float64(census.Nodes[reason]), strings.NewReplacer(" ", "_", "-", "_").Replace(string(reason)))
+	}
+	set(oldestPending, census.OldestPending.Seconds())
+	set(oldestDeleting, census.OldestDeleting.Seconds())
+	set(orphans, float64(census.Orphans))
+	set(callLimit, float64(census.CallLimit))
+	set(callsWaiting, float64(census.CallsWaiting))
+	set(callsOverdue, float64(census.CallsOverdue))
+}

@@ -1,0 +1,71 @@
+package servicecontroller
+
+import (
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"k8s.io/cloud-provider/api"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/nodesets"
+)
+
+const (
+	firstDelay = 500 * time.Millisecond
+	// slowStart is the failure count at which a slow retry begins: about half a minute.
+	slowStart = 7
+	// shortestDelay keeps a RetryError with no delay from spinning.
+	shortestDelay     = 50 * time.Millisecond
+	longestPatchDelay = 15 * time.Second
+)
+
+// attempt is how the last call of one kind ended. The zero value means none was made.
+type attempt struct {
+	class     errclass.Class
+	cause     string
+	failures  int // in a row
+	notBefore time.Time
+	backends  *nodesets.Backends
+	// starved: no node was eligible, which may be all that the provider minded.
+	starved bool
+}
+
+func (a attempt) made() bool { return a.class != "" }
+
+func (a attempt) failed() bool {
+	return a.made() && a.class != errclass.OK && a.class != errclass.Elsewhere
+}
+
+// then returns the attempt that follows a and ended in err.
+func (a attempt) then(err error, longestDelay time.Duration) attempt {
+	next := attempt{class: errclass.Of(err)}
+	if !next.failed() {
+		return next
+	}
+	next.cause, next.failures = events.Cause(err), a.failures+1
+	delay := backoff(next.failures, longestDelay)
+	if next.class == errclass.NeedsAdmin {
+		delay = backoff(max(next.failures, slowStart), longestDelay)
+	}
+	if retry, ok := errors.AsType[*api.RetryError](err); ok {
+		delay = max(retry.RetryAfter(), shortestDelay)
+	}
+	if next.class == errclass.InProgress {
+		next.failures = 0
+	}
+	next.notBefore = time.Now().Add(delay)
+	return next
+}
+
+// repeats reports whether a ended just as the attempt before it did.
+func (a attempt) repeats(before attempt) bool {
+	return a.class == before.class && a.cause == before.cause
+}
+
+// backoff doubles with each failure, and is jittered into its upper half.
+func backoff(failures int, longest time.Duration) time.Duration {
+	delay := min(firstDelay<<min(failures-1, 30), longest)
+	return delay - rand.N(delay/2+1)
+}

@@ -1,0 +1,76 @@
+package servicecontroller
+
+import (
+	"context"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/flowcontrol"
+)
+
+// cluster is every request that the controller makes, besides watches and events.
+type cluster interface {
+	patchStatus(ctx context.Context, key types.NamespacedName, mergePatch []byte) (*v1.Service, error)
+	// liveService bypasses every cache. It returns nil if there is none.
+	liveService(ctx context.Context, key types.NamespacedName) (*v1.Service, error)
+	clusterID(ctx context.Context) (string, error)
+}
+
+const requestTimeout = time.Minute
+
+type apiServer struct {
+	writer corev1.CoreV1Interface
+	// reader is the informers' client, which is sure to be allowed to list Services.
+	reader corev1.CoreV1Interface
+}
+
+// withOneLimiter makes patches and events share --kube-api-qps, as they do in
+// the stock controller.
+func withOneLimiter(config *rest.Config) *rest.Config {
+	config = rest.CopyConfig(config)
+	if config.RateLimiter == nil && config.QPS > 0 {
+		config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, max(config.Burst, 1))
+	}
+	return config
+}
+
+func newAPIServer(config *rest.Config, informers kubernetes.Interface) (apiServer, error) {
+	config = rest.CopyConfig(config)
+	// Unlike a context's deadline, this does not count the wait for the rate limiter.
+	config.Timeout = requestTimeout
+	writer, err := corev1.NewForConfig(config)
+	return apiServer{writer, informers.CoreV1()}, err
+}
+
+func (a apiServer) patchStatus(ctx context.Context, key types.NamespacedName, mergePatch []byte) (*v1.Service, error) {
+	return a.writer.Services(key.Namespace).Patch(ctx, key.Name, types.MergePatchType, mergePatch, metav1.PatchOptions{}, "status")
+}
+
+// liveService lists, because installed roles often lack get.
+func (a apiServer) liveService(ctx context.Context, key types.NamespacedName) (*v1.Service, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	list, err := a.reader.Services(key.Namespace).List(ctx, metav1.ListOptions{
+		FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, key.Name).String(),
+	})
+	if err != nil || len(list.Items) == 0 {
+		return nil, err
+	}
+	return &list.Items[0], nil
+}
+
+func (a apiServer) clusterID(ctx context.Context) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	namespace, err := a.reader.Namespaces().Get(ctx, metav1.NamespaceSystem, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	}
+	return string(namespace.UID), nil
+}

@@ -1,0 +1,134 @@
+package servicecontroller
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	cloudprovider "k8s.io/cloud-provider"
+	"k8s.io/cloud-provider/names"
+	"k8s.io/controller-manager/pkg/healthz"
+	"k8s.io/klog/v2"
+
+	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/nodesets"
+	"github.com/ballast/ballast/internal/schedule"
+	"github.com/ballast/ballast/internal/version"
+)
+
+// patchWorkers run beside one worker for each provider call, so that API
+// requests go on while every call is busy.
+const patchWorkers = 16
+
+type controller struct {
+	opts     *options
+	scope    scope
+	balancer cloudprovider.LoadBalancer
+	cluster  cluster
+	record   func(*v1.Service, events.Event)
+
+	nodes   *nodesets.Tracker
+	entries entries
+	queue   *schedule.Queue[types.NamespacedName]
+	gate    *schedule.Gate[types.NamespacedName]
+	sweeper *sweeper // nil unless the provider can list
+
+	orphans atomic.Int64
+	// overdue counts the calls that outlived their deadline and still run.
+	overdue        atomic.Int64
+	saidCannotPlan atomic.Bool
+	stopping       atomic.Bool
+	stopped        chan struct{}
+}
+
+func newController(opts *options, balancer cloudprovider.LoadBalancer, api cluster, record func(*v1.Service, events.Event), queueName string) *controller {
+	c := &controller{
+		opts: opts, scope: newScope(opts.class, balancer), balancer: balancer, cluster: api, record: record,
+		entries: entries{byName: map[types.NamespacedName]*entry{}},
+		queue:   schedule.NewQueue[types.NamespacedName](queueName),
+		stopped: make(chan struct{}),
+	}
+	c.gate = schedule.NewGate(opts.workers, func(key types.NamespacedName) { c.queue.Add(key, schedule.Admitted) })
+	c.nodes = nodesets.NewTracker(opts.unreadyGrace, opts.nodeSettle, c.nodesChanged)
+	return c
+}
+
+// run returns when ctx has ended or the controller has drained.
+func (c *controller) run(ctx context.Context, synced func() bool) {
+	defer close(c.stopped)
+	defer context.AfterFunc(ctx, c.stop)()
+	owner, ok := c.learnOwner(ctx)
+	if !ok || !synced() || !c.attach(ctx, owner) {
+		c.stop()
+		return
+	}
+	klog.FromContext(ctx).Info("Ballast is serving", "version", version.String(), "class", c.opts.class, "owner", owner, "concurrentCalls", c.opts.workers)
+	c.startSweeper(owner)
+
+	var workers sync.WaitGroup
+	for range c.opts.workers + patchWorkers {
+		workers.Go(func() {
+			for c.work(ctx) {
+			}
+		})
+	}
+	workers.Wait()
+	c.entries.each(func(e *entry) { e.alarm.clear() })
+	if c.sweeper != nil {
+		c.sweeper.alarm.clear()
+	}
+}
+
+func (c *controller) work(ctx context.Context) bool {
+	key, shutDown := c.queue.Get()
+	if shutDown {
+		return false
+	}
+	defer c.queue.Done(key)
+	switch {
+	case c.stopping.Load() || ctx.Err() != nil:
+		return false
+	case key == sweepKey:
+		c.sweep(ctx)
+	default:
+		logger := klog.LoggerWithValues(klog.FromContext(ctx), "service", klog.KRef(key.Namespace, key.Name))
+		c.sync(klog.NewContext(ctx, logger), key)
+	}
+	return true
+}
+
+func (c *controller) stop() {
+	c.stopping.Store(true)
+	c.gate.Close()
+	c.nodes.Stop()
+	c.queue.ShutDown()
+}
+
+// Drain starts no new call, and waits until the running ones have finished and
+// been reported, or ctx ends. Ballast's own daemon calls it on SIGTERM.
+func (c *controller) Drain(ctx context.Context) {
+	c.stop()
+	select {
+	case <-c.stopped:
+	case <-ctx.Done():
+	}
+}
+
+// Name is the name that the manager knows the controller by.
+func (c *controller) Name() string { return names.ServiceLBController }
+
+// HealthChecker gives the manager the controller's part of /healthz.
+func (c *controller) HealthChecker() healthz.UnnamedHealthChecker { return c }
+
+// Check fails when as many calls are stuck as may run at once. A cloud that is
+// down fails its calls or lets them time out, and a restart would not cure that.
+func (c *controller) Check(*http.Request) error {
+	if stuck := c.overdue.Load(); stuck >= int64(c.opts.workers) {
+		return fmt.Errorf("%d provider calls have ignored their deadline of %s", stuck, c.opts.callTimeout)
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package servicecontroller
+
+import (
+	"time"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/schedule"
+)
+
+type action int
+
+const (
+	doNothing action = iota
+	doEnsure
+	doUpdate
+	doVerify
+	doDelete
+)
+
+// step is the next provider call, which is due at once if at is zero.
+type step struct {
+	action   action
+	priority schedule.Priority
+	at       time.Time
+}
+
+func (s step) due(now time.Time) bool { return s.action != doNothing && !s.at.After(now) }
+
+// ensureFailuresBeforeUpdate: an ensure that keeps failing must not freeze the backends.
+const ensureFailuresBeforeUpdate = 3
+
+// decide is pure. It returns the first step that is due, else the one due soonest.
+func decide(l *ledger, v view, now time.Time) step {
+	if !v.wanted {
+		return deleteStep(l)
+	}
+	var soonest step
+	for _, s := range [...]step{ensureStep(l, v), updateStep(l, v), verifyStep(l)} {
+		switch {
+		case s.due(now):
+			return s
+		case s.action != doNothing && (soonest.action == doNothing || s.at.Before(soonest.at)):
+			soonest = s
+		}
+	}
+	return soonest
+}
+
+func deleteStep(l *ledger) step {
+	switch {
+	case !l.owned:
+		return step{}
+	case l.deletion.failures > 0:
+		return step{doDelete, schedule.FollowUp, l.deletion.notBefore}
+	default:
+		return step{doDelete, schedule.NewWork, l.deletion.notBefore}
+	}
+}
+
+func ensureStep(l *ledger, v view) step {
+	switch {
+	case !v.held:
+		return step{}
+	case l.resumed && l.hasAddress() && l.resumedWith.Same(v.backends):
+		return step{action: doEnsure, priority: schedule.Background}
+	case l.resumed && l.hasAddress():
+		return step{action: doEnsure, priority: schedule.FollowUp}
+	case !l.current(), l.ensure.failed() && l.ensure.starved && !v.starved():
+		return step{action: doEnsure, priority: schedule.NewWork}
+	case l.repair != noRepair:
+		return step{action: doEnsure, priority: schedule.FollowUp}
+	case !l.ensure.failed() || l.ensure.class == errclass.Permanent:
+		return step{}
+	case l.ensure.class == errclass.InProgress:
+		return step{doEnsure, schedule.NewWork, l.ensure.notBefore}
+	default:
+		return step{doEnsure, schedule.FollowUp, l.ensure.notBefore}
+	}
+}
+
+func updateStep(l *ledger, v view) step {
+	exists := l.applied != nil || l.hasAddress()
+	if !exists || !l.current() || l.elsewhere() || l.ensure.class == errclass.InProgress || v.backends.Same(l.backends) {
+		return step{}
+	}
+	// The ensure that has just failed with these nodes gets its retries first.
+	if l.ensure.failed() && !l.rejected() && v.backends.Same(l.ensure.backends) && !l.update.made() && l.ensure.failures < ensureFailuresBeforeUpdate {
+		return step{}
+	}
+	next := step{action: doUpdate, priority: schedule.FollowUp}
+	sameAsFailed := l.update.failed() && v.backends.Same(l.update.backends)
+	switch {
+	case l.update.starved && !v.starved():
+	case sameAsFailed && l.update.class == errclass.Permanent:
+		return step{}
+	case sameAsFailed, l.update.class == errclass.InProgress, l.update.class == errclass.Throttled:
+		next.at = l.update.notBefore
+	}
+	return next
+}
+
+func verifyStep(l *ledger) step {
+	if l.verifyAt.IsZero() || !l.current() || l.ensure.class != errclass.OK || l.update.class == errclass.InProgress {
+		return step{}
+	}
+	return step{doVerify, schedule.Background, l.verifyAt}
+}

@@ -1,0 +1,93 @@
+package servicecontroller
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/condition"
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/events"
+)
+
+// delete never asks whether the load balancer exists before it calls: parts can
+// remain when the provider says that it does not.
+func (t *turn) delete(ctx context.Context, l *ledger) {
+	versions, why, before := l.versionsToDelete(), l.whyDeleted(), l.deletion
+	if !before.made() {
+		l.announced = l.knownToBeOurs()
+		if !l.announced {
+			_, l.announced, _ = t.get(ctx, versions[0])
+		}
+		if l.announced {
+			t.record(l.service, events.Deleting(why))
+		}
+	}
+	// From here on the load balancer may be in pieces, should it be wanted again.
+	l.ensure, l.update, l.backends, l.ingress, l.resumed = attempt{}, attempt{}, nil, nil, false
+
+	var err error
+	for _, service := range versions {
+		err = t.call(ctx, "delete", func(ctx context.Context) error {
+			return t.balancer.EnsureLoadBalancerDeleted(ctx, t.opts.clusterName, service.DeepCopy())
+		})
+		if err != nil && errclass.Of(err) != errclass.Elsewhere {
+			break
+		}
+	}
+	if ctx.Err() != nil {
+		return
+	}
+	if l.deletion = before.then(err, t.opts.maxRetryDelay); l.deletion.failed() {
+		t.tell(l.service, l.deletion.story(ctx, before, func(class errclass.Class, cause string) events.Event {
+			return events.DeleteFailed(class, cause, why)
+		}))
+		return
+	}
+	ours := l.announced && err == nil
+	if ours {
+		t.record(l.service, events.Deleted(why))
+	}
+	l.clearAddress = ours
+	l.owned, l.cleaned, l.cloudState = false, true, cloudState{}
+	t.sweeper.noteDeleted(l.service.UID)
+}
+
+// versionsToDelete are the Services that may have resources. The edit that ends
+// a load balancer often drops the annotations by which a provider finds it.
+func (l *ledger) versionsToDelete() []*v1.Service {
+	if l.applied == nil {
+		if len(l.doubtful) > 0 {
+			return l.doubtful
+		}
+		return []*v1.Service{cmp.Or(l.lastServed, l.service)}
+	}
+	applied := intentOf(l.applied)
+	others := slices.DeleteFunc(slices.Clone(l.doubtful), func(s *v1.Service) bool { return intentOf(s) == applied })
+	return append([]*v1.Service{l.applied}, others...)
+}
+
+// knownToBeOurs is false where the finalizer alone speaks for it, which is on
+// Services implemented elsewhere too.
+func (l *ledger) knownToBeOurs() bool {
+	if l.ensure.made() {
+		return !l.elsewhere()
+	}
+	return l.swept || condition.Of(l.service) != nil
+}
+
+func (l *ledger) whyDeleted() string {
+	switch {
+	case l.gone:
+		return fmt.Sprintf("its Service (UID %s) no longer exists", l.service.UID)
+	case l.service.DeletionTimestamp != nil:
+		return "the Service is being deleted"
+	case isLoadBalancer(l.service):
+		return "the Service now has another class"
+	default:
+		return fmt.Sprintf("the Service's type is now %s", l.service.Spec.Type)
+	}
+}

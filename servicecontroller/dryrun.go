@@ -1,0 +1,198 @@
+package servicecontroller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
+	listers "k8s.io/client-go/listers/core/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/nodesets"
+	"github.com/ballast/ballast/nodefilter"
+)
+
+const (
+	previewInterval  = 2 * time.Second
+	maxPreviewLine   = 4096
+	previewRetryWait = 30 * time.Second
+)
+
+// preview is what a sync of one Service would do.
+type preview struct {
+	service  *v1.Service
+	intent   intent
+	backends *nodesets.Backends
+	// expires is when the cloud is asked again although the Service is the same.
+	expires time.Time
+
+	lines           []string
+	changes, failed bool
+}
+
+// In a dry run, entries serve only to answer Host.NodesOf.
+func (c *controller) previewSeen(service *v1.Service) {
+	c.entries.with(keyOf(service), true, func(e *entry) { e.newest = service })
+}
+
+func (c *controller) previewGone(service *v1.Service) { c.entries.dropIfIdle(keyOf(service)) }
+
+// runDry has no path to a patch, an event or a provider call that writes.
+func (c *controller) runDry(ctx context.Context, synced func() bool, services listers.ServiceLister) {
+	close(c.stopped) // there is never anything to drain
+	owner, ok := c.learnOwner(ctx)
+	if !ok || !synced() || !c.attach(ctx, owner) {
+		return
+	}
+	var shown map[types.UID]*preview
+	for {
+		all, _ := services.List(labels.Everything()) // a cache cannot fail
+		var failed int
+		shown, failed = c.previewAll(ctx, os.Stdout, all, shown)
+		if c.opts.dryRun == dryRunOnce {
+			klog.FlushAndExit(klog.ExitFlushTimeout, min(failed, 1))
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(previewInterval):
+		}
+	}
+}
+
+// previewAll prints each Service whose preview differs from the one shown.
+func (c *controller) previewAll(ctx context.Context, out io.Writer, services []*v1.Service, shown map[types.UID]*preview) (_ map[types.UID]*preview, failed int) {
+	services = slices.DeleteFunc(services, func(s *v1.Service) bool { return !c.scope.wants(s) && !c.scope.marked(s) })
+	slices.SortFunc(services, func(a, b *v1.Service) int { return strings.Compare(keyOf(a).String(), keyOf(b).String()) })
+	previews := make([]*preview, len(services))
+	var group errgroup.Group
+	group.SetLimit(c.opts.workers)
+	for i, service := range services {
+		group.Go(func() error {
+			previews[i] = c.previewOne(ctx, service, shown[service.UID])
+			return nil
+		})
+	}
+	_ = group.Wait() // failures are in the previews
+
+	next, changes, printed := map[types.UID]*preview{}, 0, shown == nil
+	for _, p := range previews {
+		next[p.service.UID] = p
+		if old := shown[p.service.UID]; old == nil || !slices.Equal(old.lines, p.lines) {
+			p.print(out)
+			printed = true
+		}
+		if p.failed {
+			failed++
+		} else if p.changes {
+			changes++
+		}
+	}
+	for _, old := range shown {
+		if next[old.service.UID] == nil {
+			c.nodes.Unwatch(keyOf(old.service))
+		}
+	}
+	if printed {
+		fmt.Fprintf(out, "Dry run: %d Services, %d would change, %d would fail. Nothing was written.\n", len(previews), changes, failed)
+	}
+	return next, failed
+}
+
+func (p *preview) print(out io.Writer) {
+	separator := " "
+	if len(p.lines) > 1 {
+		separator = "\n  "
+	}
+	text := keyOf(p.service).String() + ":"
+	for _, line := range p.lines {
+		text += separator + events.Line(line, maxPreviewLine)
+	}
+	fmt.Fprintln(out, text)
+}
+
+func (c *controller) previewOne(ctx context.Context, service *v1.Service, old *preview) *preview {
+	l := &ledger{service: service}
+	v := c.look(l)
+	p := &preview{service: service, intent: intentOf(service), backends: v.backends}
+	if !v.wanted {
+		p.lines, p.changes = []string{"remove load balancer (" + l.whyDeleted() + ")"}, true
+		return p
+	}
+	if old != nil && old.intent == p.intent && old.backends.Same(p.backends) && hasAddress(old.service) == hasAddress(service) &&
+		(old.expires.IsZero() || old.expires.After(time.Now())) {
+		return old
+	}
+	p.expires = nextVerification(service.UID, c.opts.verifyPeriod, time.Now())
+
+	ctx, heard := listenForWarnings(ctx)
+	changes, err := c.previewChanges(ctx, service, v)
+	switch class := errclass.Of(err); {
+	case class == errclass.Elsewhere:
+		p.lines = []string{"nothing (implemented elsewhere)"}
+		return p
+	case class == errclass.Permanent:
+		p.lines, p.failed = []string{"would be rejected: " + events.Cause(err)}, true
+	case err != nil:
+		p.lines, p.failed = []string{"could not be planned: " + events.Cause(err)}, true
+		p.expires = time.Now().Add(previewRetryWait)
+	case len(changes) == 0:
+		p.lines = []string{"nothing"}
+	default:
+		p.lines, p.changes = changes, true
+	}
+	if v.starved() {
+		p.lines = append(p.lines, "warning: no node is eligible ("+v.set.Census+")")
+	}
+	for _, warning := range heard() {
+		p.lines = append(p.lines, "warning: "+warning.Message)
+	}
+	return p
+}
+
+func (c *controller) previewChanges(ctx context.Context, service *v1.Service, v view) ([]string, error) {
+	if v.fault != nil {
+		return nil, v.fault
+	}
+	t := &turn{controller: c, overdue: new(atomic.Bool)}
+	plan, err := t.plan(ctx, service, v.backends.Nodes)
+	if errors.Is(err, errors.ErrUnsupported) {
+		return c.nodeChanges(service, v), nil
+	}
+	lines := make([]string, len(plan))
+	for i, change := range plan {
+		lines[i] = change.String()
+	}
+	return lines, err
+}
+
+// nodeChanges is all that can be told without a plan: how the nodes differ from
+// those that the stock controller sends.
+func (c *controller) nodeChanges(service *v1.Service, v view) []string {
+	var lines []string
+	stock, _ := nodefilter.Settings{Policy: nodefilter.Stable, SameNodes: true}.For(service, nil)
+	before := c.nodes.Evaluate(stock).Eligible
+	if !hasAddress(service) {
+		lines, before = []string{"add load balancer"}, v.set.None
+	}
+	diff := v.backends.Since(before)
+	for _, name := range diff.Added {
+		lines = append(lines, "add backend "+name)
+	}
+	for _, nameAndReason := range diff.Removed {
+		lines = append(lines, "remove backend "+nameAndReason)
+	}
+	return lines
+}

@@ -1,0 +1,147 @@
+package servicecontroller
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast/ballast/internal/schedule"
+)
+
+// entry is all that is known under one namespace and name.
+type entry struct {
+	// Guarded by entries.mu.
+	inbox        []sighting
+	newest       *v1.Service // as the informer last gave it; nil once deleted
+	nodesChanged time.Time
+	summary      summary
+
+	// Only the worker that holds the key touches these.
+	live *ledger
+	// departed are earlier Services of this name whose load balancers may remain, oldest first.
+	departed []*ledger
+	alarm    alarm
+
+	// overdue is set while a call that outlived its deadline still runs.
+	overdue atomic.Bool
+}
+
+// sighting is one version of a Service. Every version is kept until a sync has
+// seen it, because only an early one may show that a load balancer was made.
+type sighting struct {
+	service *v1.Service
+	at      time.Time
+	gone    bool
+	// swept says that the provider lists a load balancer for this UID.
+	swept bool
+}
+
+type entries struct {
+	mu     sync.Mutex
+	byName map[types.NamespacedName]*entry
+}
+
+func keyOf(service *v1.Service) types.NamespacedName {
+	return types.NamespacedName{Namespace: service.Namespace, Name: service.Name}
+}
+
+// with runs use under the lock, unless there is no entry and create is false.
+func (es *entries) with(key types.NamespacedName, create bool, use func(*entry)) *entry {
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	e := es.byName[key]
+	if e == nil && create {
+		e = &entry{}
+		es.byName[key] = e
+	}
+	if e != nil {
+		use(e)
+	}
+	return e
+}
+
+func (es *entries) each(use func(*entry)) {
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	for _, e := range es.byName {
+		use(e)
+	}
+}
+
+// dropIfIdle forgets an entry, unless news has come meanwhile.
+func (es *entries) dropIfIdle(key types.NamespacedName) {
+	es.with(key, false, func(e *entry) {
+		if len(e.inbox) == 0 {
+			delete(es.byName, key)
+		}
+	})
+}
+
+func (c *controller) serviceSeen(service *v1.Service) { c.deliver(sighting{service: service}) }
+
+func (c *controller) serviceGone(service *v1.Service) {
+	c.deliver(sighting{service: service, gone: true})
+}
+
+func (c *controller) deliver(s sighting) {
+	s.at = time.Now()
+	concernsUs := s.swept || c.scope.wants(s.service) || c.scope.marked(s.service)
+	e := c.entries.with(keyOf(s.service), concernsUs, func(e *entry) {
+		e.inbox = append(e.inbox, s)
+		switch {
+		case s.swept:
+		case s.gone:
+			e.newest = nil
+		default:
+			e.newest = s.service
+		}
+	})
+	if e != nil {
+		c.queue.Add(keyOf(s.service), schedule.NewWork)
+	}
+}
+
+func (c *controller) nodesChanged(keys []types.NamespacedName) {
+	now := time.Now()
+	for _, key := range keys {
+		c.entries.with(key, false, func(e *entry) {
+			if e.nodesChanged.IsZero() {
+				e.nodesChanged = now
+			}
+		})
+		c.queue.Add(key, schedule.FollowUp)
+	}
+}
+
+// alarm is the one timer of a key. The work queue's own delays cannot be
+// cancelled, and would outlive deleted Services by a whole verify period.
+type alarm struct{ timer *time.Timer }
+
+func (a *alarm) clear() {
+	if a.timer != nil {
+		a.timer.Stop()
+	}
+}
+
+// wakeAt replaces the alarm's time. The zero time means never.
+func (c *controller) wakeAt(a *alarm, key types.NamespacedName, at time.Time) {
+	switch {
+	case at.IsZero():
+		a.clear()
+	case a.timer == nil:
+		a.timer = time.AfterFunc(time.Until(at), func() { c.queue.Add(key, schedule.FollowUp) })
+	default:
+		a.timer.Reset(time.Until(at))
+	}
+}
+
+// earliest treats the zero time as never.
+func earliest(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}

@@ -1,0 +1,172 @@
+package servicecontroller
+
+import (
+	"slices"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/condition"
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/nodesets"
+	"github.com/ballast/ballast/providers"
+)
+
+// ledger is what is known of one Service, by UID, and of its load balancer.
+type ledger struct {
+	service *v1.Service // the newest version seen or written
+	intent  intent
+	// superseded are the resourceVersions that our own patches replaced, which
+	// a lagging cache may still deliver.
+	superseded []string
+	gone       bool
+	// swept says that only the orphan sweep knew of the load balancer.
+	swept bool
+
+	// owned: something may exist in the cloud. cleaned: it was deleted, so marks
+	// that remain on the Service prove nothing.
+	owned, cleaned bool
+	// clearAddress: the address in the status is of the load balancer that was deleted.
+	clearAddress bool
+	cloudState
+
+	patch attempt
+	// staleVersion is the resourceVersion that the API server last refused.
+	staleVersion string
+	// wrote is the last patch's aim. rewriting: it has had to be written again.
+	wrote     outward
+	wroteAt   time.Time
+	rewriting bool
+	// ifChanged is recorded only if the next report has something to write.
+	ifChanged []events.Event
+	// editedAt is when an edit that is not yet Ready was seen.
+	editedAt time.Time
+}
+
+// cloudState is what the calls so far say of the load balancer.
+type cloudState struct {
+	// resumed: an earlier controller served the Service, and it has not been
+	// edited or ensured since. resumedWith is the nodes at that first sight.
+	resumed     bool
+	resumedWith *nodesets.Backends
+
+	ensure, update, deletion attempt
+	asked                    intent // of the last ensure
+	// applied is the last Service ensured, and lastServed the last one seen that
+	// asked for a load balancer. Each of doubtful may have been half applied since.
+	applied, lastServed *v1.Service
+	doubtful            []*v1.Service
+	// backends are confirmed by the last call, or nil. told are the last that an event gave.
+	backends, told *nodesets.Backends
+	ingress        []v1.LoadBalancerIngress
+	warnings       []providers.Warning
+	// neverServed: the address came while no node was eligible, so there is no
+	// traffic for a last resort to save.
+	neverServed bool
+
+	// announced: an event has said that the load balancer is being deleted.
+	announced bool
+
+	verifyAt time.Time
+	drift    string // what the last check found
+	repair   repairKind
+}
+
+type repairKind int
+
+const (
+	noRepair repairKind = iota
+	announcedRepair
+	quietRepair
+)
+
+func (l *ledger) hasAddress() bool { return len(l.ingress) > 0 || hasAddress(l.service) }
+
+func (l *ledger) elsewhere() bool { return l.ensure.class == errclass.Elsewhere }
+
+// current reports whether the provider has been asked about the Service as it is now.
+func (l *ledger) current() bool { return l.ensure.made() && l.asked == l.intent }
+
+// rejected leaves out a refusal that may only be about having no nodes.
+func (l *ledger) rejected() bool {
+	return l.current() && l.ensure.class == errclass.Permanent && !l.ensure.starved
+}
+
+// basis is the Service by which the load balancer follows the nodes.
+func (l *ledger) basis() *v1.Service {
+	if l.rejected() && l.applied != nil {
+		return l.applied
+	}
+	return l.service
+}
+
+// absorb files a sighting under its UID.
+func (e *entry) absorb(s sighting, scope scope) {
+	l := e.ledgerFor(s)
+	switch {
+	case s.swept:
+		// The informer's view of a Service that it knows stands.
+		if l.service == nil {
+			l.see(s, scope)
+			l.swept = true
+		}
+		l.owned, l.cleaned = true, false
+	case s.gone || !slices.Contains(l.superseded, s.service.ResourceVersion):
+		l.superseded = nil
+		l.see(s, scope)
+	}
+	if s.gone && l == e.live {
+		e.retireLive()
+	}
+}
+
+func (e *entry) ledgerFor(s sighting) *ledger {
+	sameUID := func(l *ledger) bool { return l != nil && l.service.UID == s.service.UID }
+	if i := slices.IndexFunc(e.departed, sameUID); i >= 0 {
+		return e.departed[i]
+	}
+	if sameUID(e.live) {
+		return e.live
+	}
+	l := &ledger{}
+	if s.gone {
+		l.gone = true
+		e.departed = append(e.departed, l)
+		return l
+	}
+	if e.live != nil {
+		e.retireLive()
+	}
+	e.live = l
+	return l
+}
+
+func (e *entry) retireLive() {
+	e.live.gone = true
+	e.departed, e.live = append(e.departed, e.live), nil
+}
+
+func (l *ledger) see(s sighting, scope scope) {
+	service, first, before := s.service, l.service == nil, l.intent
+	l.service, l.intent = service, intentOf(service)
+	if !l.cleaned && scope.marked(service) {
+		l.owned = true
+	}
+	if !scope.serves(service) {
+		return
+	}
+	l.lastServed = service
+	if l.applied != nil && l.ensure.class == errclass.OK && l.current() {
+		l.applied = service // the same intent, and lets the older copy go
+	}
+	switch {
+	case first && l.owned && condition.ReasonOf(service) != condition.Provisioning:
+		l.resumed = true
+	case l.intent != before:
+		l.resumed = false
+		if l.editedAt.IsZero() {
+			l.editedAt = s.at
+		}
+	}
+}

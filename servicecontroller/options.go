@@ -1,0 +1,183 @@
+package servicecontroller
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/ballast/ballast/internal/annotation"
+	"github.com/ballast/ballast/nodefilter"
+)
+
+type (
+	noNodesMode string
+	orphanMode  string
+	dryRunMode  string
+)
+
+const (
+	holdAddress     noNodesMode = "hold"
+	emptyBackends   noNodesMode = "empty"
+	withdrawAddress noNodesMode = "withdraw"
+
+	reportOrphans orphanMode = "report"
+	deleteOrphans orphanMode = "delete"
+
+	dryRunOff   dryRunMode = "false"
+	dryRunWatch dryRunMode = "true"
+	dryRunOnce  dryRunMode = "once"
+)
+
+type options struct {
+	nodes         nodefilter.Settings
+	unreadyGrace  time.Duration
+	nodeSettle    time.Duration
+	onNoNodes     noNodesMode
+	maxRetryDelay time.Duration
+	callTimeout   time.Duration
+	verifyPeriod  time.Duration
+	orphans       orphanMode
+	orphanGrace   time.Duration
+	ownerID       string
+	class         string
+	dryRun        dryRunMode
+
+	// From the stock flags.
+	clusterName string
+	workers     int
+}
+
+func defaultOptions() *options {
+	return &options{
+		nodes:         nodefilter.Settings{Policy: nodefilter.Strict},
+		unreadyGrace:  10 * time.Second,
+		nodeSettle:    time.Second,
+		onNoNodes:     holdAddress,
+		maxRetryDelay: 5 * time.Minute,
+		callTimeout:   15 * time.Minute,
+		verifyPeriod:  10 * time.Minute,
+		orphans:       reportOrphans,
+		orphanGrace:   10 * time.Minute,
+		dryRun:        dryRunOff,
+	}
+}
+
+// addFlags checks each value as it is parsed, so a bad one is refused at once.
+func (o *options) addFlags(fs *pflag.FlagSet) {
+	fs.Var(choice(&o.nodes.Policy, nodefilter.Strict, nodefilter.Stable), "lb-node-policy",
+		"Which nodes are backends. strict leaves out masters and unready or tainted nodes; stable picks what the stock controller would.")
+	fs.Var(tolerations{&o.nodes.Tolerate}, "lb-tolerate-taints",
+		"Taints that do not exclude a node, as a comma-separated list of key[=value][:effect].")
+	fs.BoolVar(&o.nodes.IncludeControlPlane, "lb-include-control-plane", false,
+		"Let masters be backends, as a single-node cluster needs.")
+	fs.BoolVar(&o.nodes.SameNodes, "lb-same-nodes", false,
+		"Give every Service the same nodes, ignoring selectors and the traffic policy. For providers whose load balancers share a backend pool.")
+	fs.Var(duration(&o.unreadyGrace, 0), "lb-unready-grace",
+		"How long a backend may be unready before it is removed.")
+	fs.Var(duration(&o.nodeSettle, 0), "lb-node-settle",
+		"How long nodes must be quiet before load balancers follow them. A burst waits at most 10 times this, a trickle of new nodes 30 times.")
+	fs.Var(choice(&o.onNoNodes, holdAddress, emptyBackends, withdrawAddress), "lb-on-no-nodes",
+		"When no node is eligible: hold keeps the address and falls back to unready, cordoned and tainted nodes; empty keeps the address with no backends; withdraw also takes the address out of the status.")
+	fs.Var(duration(&o.maxRetryDelay, time.Millisecond), "lb-max-retry-delay",
+		"Longest wait between attempts after a failure.")
+	fs.Var(duration(&o.callTimeout, time.Millisecond), "lb-call-timeout",
+		"Deadline of one provider call.")
+	fs.Var(duration(&o.verifyPeriod, 0), "lb-verify-period",
+		"How often each load balancer is checked for changes made outside Kubernetes. 0 turns the check off.")
+	fs.Var(choice(&o.orphans, reportOrphans, deleteOrphans), "lb-orphans",
+		"What to do with a load balancer of this cluster whose Service is gone.")
+	fs.Var(duration(&o.orphanGrace, 0), "lb-orphan-grace",
+		"How long an orphan is only reported before --lb-orphans=delete removes it.")
+	fs.Var(parsed[string]{&o.ownerID, "string", parseOwnerID}, "lb-owner-id",
+		"Marks this cluster's load balancers in the cloud. It must be unique to the cluster and never change. The default is the UID of the kube-system namespace.")
+	fs.Var(parsed[string]{&o.class, "string", parseClass}, "lb-class",
+		"Serve only this loadBalancerClass, with a finalizer and a lease of its own, and run no other controller.")
+	fs.Var(choice(&o.dryRun, dryRunWatch, dryRunOnce, dryRunOff), "lb-dry-run",
+		"Print what would change and write nothing, with no lease and no other controller. With once, exit after one pass.")
+	fs.Lookup("lb-dry-run").NoOptDefVal = string(dryRunWatch)
+}
+
+// parsed is a flag whose value comes from a parser.
+type parsed[T ~string | time.Duration] struct {
+	target   *T
+	typeName string
+	parse    func(string) (T, error)
+}
+
+func (p parsed[T]) String() string { return fmt.Sprint(*p.target) }
+func (p parsed[T]) Type() string   { return p.typeName }
+
+func (p parsed[T]) Set(text string) error {
+	value, err := p.parse(strings.TrimSpace(text))
+	if err == nil {
+		*p.target = value
+	}
+	return err
+}
+
+func choice[T ~string](target *T, choices ...T) parsed[T] {
+	names := make([]string, len(choices))
+	for i, c := range choices {
+		names[i] = string(c)
+	}
+	return parsed[T]{target, strings.Join(names, "|"), annotation.OneOf(choices...)}
+}
+
+// longestDuration keeps sums and multiples of a flag far from overflowing.
+const longestDuration = 365 * 24 * time.Hour
+
+func duration(target *time.Duration, least time.Duration) parsed[time.Duration] {
+	return parsed[time.Duration]{target, "duration", func(text string) (time.Duration, error) {
+		value, err := time.ParseDuration(strings.ToLower(text))
+		if err != nil || value < least || value > longestDuration {
+			return 0, fmt.Errorf("want a duration such as 30s or 5m, from %s to a year", least)
+		}
+		return value, nil
+	}}
+}
+
+// The limit leaves room for a class's suffix in a 63-character cloud label.
+var ownerIDPattern = regexp.MustCompile(`^[a-z0-9-]{0,50}$`)
+
+func parseOwnerID(text string) (string, error) {
+	if text = strings.ToLower(text); !ownerIDPattern.MatchString(text) {
+		return "", errors.New("want at most 50 letters, digits and dashes")
+	}
+	return text, nil
+}
+
+func parseClass(text string) (string, error) {
+	if text != "" && len(validation.IsQualifiedName(text)) > 0 {
+		return "", errors.New("want a class name such as example.com/internal")
+	}
+	return text, nil
+}
+
+type tolerations struct{ target *[]nodefilter.Toleration }
+
+func (t tolerations) Type() string { return "taints" }
+
+func (t tolerations) String() string {
+	texts := make([]string, len(*t.target))
+	for i, toleration := range *t.target {
+		texts[i] = toleration.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+func (t tolerations) Set(text string) error {
+	items, _ := annotation.List(text)
+	for _, item := range items {
+		var toleration nodefilter.Toleration
+		if err := toleration.UnmarshalText([]byte(item)); err != nil {
+			return err
+		}
+		*t.target = append(*t.target, toleration)
+	}
+	return nil
+}

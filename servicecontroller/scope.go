@@ -1,0 +1,95 @@
+package servicecontroller
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+	servicehelpers "k8s.io/cloud-provider/service/helpers"
+
+	"github.com/ballast/ballast/internal/condition"
+	"github.com/ballast/ballast/providers"
+)
+
+const classFinalizerPrefix = "ballast.dev/load-balancer-cleanup-"
+
+// classID stands for a class in finalizers, leases and owner IDs, whose lengths
+// and alphabets a class name would not fit. Those are stored, so it never changes.
+func classID(class string) string {
+	sum := sha256.Sum256([]byte(class))
+	return hex.EncodeToString(sum[:5])
+}
+
+// scope says which Services are this instance's.
+type scope struct {
+	class               string
+	finalizer           string
+	inheritedClasses    []string
+	inheritedFinalizers []string
+}
+
+func newScope(class string, balancer cloudprovider.LoadBalancer) scope {
+	if class != "" {
+		return scope{class: class, finalizer: classFinalizerPrefix + classID(class)}
+	}
+	s := scope{finalizer: servicehelpers.LoadBalancerCleanupFinalizer}
+	if successor, ok := balancer.(providers.Successor); ok {
+		s.inheritedClasses, s.inheritedFinalizers = successor.InheritedClasses(), successor.InheritedFinalizers()
+	}
+	return s
+}
+
+func isLoadBalancer(service *v1.Service) bool { return service.Spec.Type == v1.ServiceTypeLoadBalancer }
+
+func hasAddress(service *v1.Service) bool { return len(service.Status.LoadBalancer.Ingress) > 0 }
+
+// serves reports whether the Service is a load balancer of this instance's class.
+func (s scope) serves(service *v1.Service) bool {
+	if !isLoadBalancer(service) {
+		return false
+	}
+	if class := service.Spec.LoadBalancerClass; class != nil {
+		return *class == s.class || slices.Contains(s.inheritedClasses, *class)
+	}
+	return s.class == ""
+}
+
+func (s scope) wants(service *v1.Service) bool {
+	return s.serves(service) && service.DeletionTimestamp == nil
+}
+
+func (s scope) foreign(service *v1.Service) bool {
+	return isLoadBalancer(service) && !s.serves(service)
+}
+
+func (s scope) holds(service *v1.Service) bool {
+	return slices.Contains(service.Finalizers, s.finalizer)
+}
+
+// releases reports whether a finalizer comes off after cleanup.
+func (s scope) releases(finalizer string) bool {
+	return finalizer == s.finalizer || slices.Contains(s.inheritedFinalizers, finalizer)
+}
+
+// marked reports whether the Service shows that this instance, or the
+// controller it replaced, may have made something for it.
+func (s scope) marked(service *v1.Service) bool {
+	conditioned := condition.Of(service) != nil
+	switch {
+	case s.foreign(service):
+		// Other controllers use the stock finalizer too; a class's is proof by itself.
+		return s.holds(service) && (conditioned || s.class != "")
+	case slices.ContainsFunc(service.Finalizers, s.releases):
+		return true
+	default:
+		// The finalizer was stripped, unless the condition is another instance's.
+		return conditioned && (s.serves(service) || !slices.ContainsFunc(service.Finalizers, isBallastFinalizer))
+	}
+}
+
+func isBallastFinalizer(finalizer string) bool {
+	return finalizer == servicehelpers.LoadBalancerCleanupFinalizer || strings.HasPrefix(finalizer, classFinalizerPrefix)
+}

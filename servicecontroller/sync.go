@@ -1,0 +1,129 @@
+package servicecontroller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/metrics"
+	"github.com/ballast/ballast/internal/schedule"
+)
+
+// sync takes in what happened under one name, makes at most one step in the
+// cloud, and reports. It never waits for its turn: the gate brings it back.
+func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
+	var nodesChanged time.Time
+	e := c.entries.with(key, false, func(e *entry) {
+		for _, s := range e.inbox {
+			e.absorb(s, c.scope)
+		}
+		e.inbox, nodesChanged = nil, e.nodesChanged
+		e.summarize(c.scope)
+	})
+	if e == nil {
+		c.gate.Leave(key)
+		return
+	}
+
+	// This first report puts the finalizer on, and repairs the status without the cloud.
+	l, v, next := c.next(e)
+	if c.report(ctx, e, v) {
+		l, v, next = c.next(e)
+	}
+
+	if !next.due(time.Now()) {
+		c.gate.Leave(key)
+	} else if slot, admitted := c.gate.Enter(key, next.priority); admitted {
+		t := &turn{controller: c, key: key, overdue: &e.overdue, slot: slot}
+		t.take(ctx, next.action, l, v)
+		if ctx.Err() != nil {
+			return
+		}
+		if l.gone && !l.owned && e.live != nil && e.live.ensure.failed() {
+			e.live.ensure = attempt{} // what it lacked, such as an address, may be free now
+		}
+		if next.action == doUpdate && l.update.class == errclass.OK && !nodesChanged.IsZero() {
+			metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(nodesChanged).Seconds())
+		}
+		// The view is the call's own: nodes that changed since will be announced once they settle.
+		c.report(ctx, e, v)
+		next = c.after(e, v)
+		if next.due(time.Now()) {
+			c.queue.Add(key, schedule.FollowUp)
+		}
+	}
+	c.rest(key, e, next)
+}
+
+// next picks the ledger to work on and its step. The view is always the live Service's.
+func (c *controller) next(e *entry) (*ledger, view, step) {
+	var v view
+	if e.live != nil {
+		v = c.look(e.live)
+	}
+	l, s := c.choose(e, v)
+	return l, v, s
+}
+
+// after is the step that follows a call made with view v.
+func (c *controller) after(e *entry, v view) step {
+	// A rejection can change which Service the nodes go by.
+	if e.live != nil && (!v.wanted || e.live.rejected()) {
+		v = c.look(e.live)
+	}
+	_, s := c.choose(e, v)
+	return s
+}
+
+// choose puts departed Services first: a provider may know a load balancer by
+// name alone, so the new one must not exist while the old one is deleted.
+func (c *controller) choose(e *entry, live view) (*ledger, step) {
+	e.departed = slices.DeleteFunc(e.departed, func(l *ledger) bool { return !l.owned })
+	switch {
+	case e.overdue.Load():
+		return nil, step{}
+	case len(e.departed) > 0:
+		return e.departed[0], deleteStep(e.departed[0])
+	case e.live == nil:
+		return nil, step{}
+	}
+	s := decide(e.live, live, time.Now())
+	if s.action == doEnsure && !e.live.hasAddress() {
+		if until := c.sweeper.awaitFirst(keyOf(e.live.service)); until.After(s.at) {
+			s.at = until
+		}
+	}
+	return e.live, s
+}
+
+// rest sets the alarm for the next step, or forgets a name that needs nothing more.
+func (c *controller) rest(key types.NamespacedName, e *entry, next step) {
+	l := e.live
+	if l == nil || !c.scope.wants(l.service) {
+		c.nodes.Unwatch(key)
+	}
+	var wake time.Time
+	if next.at.After(time.Now()) {
+		wake = next.at
+	} else if next.action != doNothing && !next.at.IsZero() && !c.gate.Expects(key) {
+		wake = time.Now() // it fell due during this sync
+	}
+	if l != nil && l.patch.failed() {
+		wake = earliest(wake, l.patch.notBefore)
+	}
+	c.wakeAt(&e.alarm, key, wake)
+
+	c.entries.with(key, false, func(e *entry) {
+		e.summarize(c.scope)
+		if next.action != doUpdate {
+			e.nodesChanged = time.Time{}
+		}
+	})
+	finished := l == nil || !c.scope.wants(l.service) && !l.owned && !l.patch.failed() && len(l.superseded) == 0 && !c.scope.marked(l.service)
+	if finished && len(e.departed) == 0 && !e.overdue.Load() {
+		c.entries.dropIfIdle(key)
+	}
+}

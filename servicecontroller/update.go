@@ -1,0 +1,60 @@
+package servicecontroller
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/metrics"
+)
+
+// updateFailuresBeforeEnsure: an update cannot mend a load balancer that has
+// lost a part, so one that keeps failing gives way to a whole sync.
+const updateFailuresBeforeEnsure = 6
+
+func (t *turn) update(ctx context.Context, l *ledger, v view) {
+	started, service := time.Now(), l.basis().DeepCopy()
+	ctx, heard := listenForWarnings(ctx)
+	err := t.call(ctx, "update", func(ctx context.Context) error {
+		return t.balancer.UpdateLoadBalancer(ctx, t.opts.clusterName, service, v.backends.Nodes())
+	})
+	if ctx.Err() != nil {
+		return
+	}
+	metrics.NodeUpdates.WithLabelValues().Inc()
+	metrics.NodeUpdateSeconds.WithLabelValues().Observe(time.Since(started).Seconds())
+
+	before := l.update
+	l.update = before.then(err, t.opts.maxRetryDelay)
+	l.update.backends, l.update.starved = v.backends, v.starved()
+	l.backends = nil
+	if !before.failed() {
+		for _, warning := range heard() {
+			if !slices.Contains(l.warnings, warning) {
+				t.record(l.service, events.Advice(warning))
+			}
+		}
+	}
+
+	switch l.update.class {
+	case errclass.OK:
+		// After a restart there is no change to tell of.
+		if l.told != nil || before.failed() || !l.rejected() {
+			t.record(l.service, events.Updated(l.told, v.backends, v.set))
+		}
+		l.backends, l.told = v.backends, v.backends
+		l.neverServed = l.neverServed && v.starved()
+	case errclass.Elsewhere:
+		l.ensure, l.update, l.ingress = attempt{class: errclass.Elsewhere}, attempt{}, nil
+	default:
+		if l.update.class != errclass.InProgress {
+			metrics.NodeUpdateErrors.WithLabelValues().Inc()
+		}
+		t.tell(l.service, l.update.story(ctx, before, events.UpdateFailed))
+		if l.update.class == errclass.Transient && l.update.failures == updateFailuresBeforeEnsure && l.ensure.class == errclass.OK {
+			l.repair = quietRepair
+		}
+	}
+}
