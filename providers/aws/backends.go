@@ -1,0 +1,138 @@
+package aws
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ballast/ballast/providers"
+)
+
+// backends is a Service's nodes as AWS sees them.
+type backends struct {
+	// names has the node of each instance that may be a target.
+	names map[string]string
+	// running are the instances that can be registered now.
+	running []string
+	// groups are the security groups that must admit the load balancer, sorted.
+	groups []string
+	// holdOld keeps old targets and rules while no wanted node can take over.
+	holdOld bool
+}
+
+// observeNodes finds the nodes' instances and their security groups.
+func (j *job) observeNodes(ctx context.Context, nodes []*v1.Node, groupsAge time.Duration) error {
+	machines, err := j.resolveNodes(ctx, nodes)
+	if err != nil {
+		return err
+	}
+	if j.groups, err = j.firewall.groups.get(ctx, groupsAge); err != nil || j.config.Global.DisableSecurityGroupIngress {
+		return err
+	}
+	unknown := func(id string) bool { return j.groups[id] == nil }
+	for _, m := range machines {
+		if groupsAge != fresh && slices.ContainsFunc(m.groups, unknown) {
+			return j.observeNodes(ctx, nodes, fresh)
+		}
+	}
+	groups := sets.New[string]()
+	for _, id := range slices.Sorted(maps.Keys(machines)) {
+		if group := j.nodeGroup(id, machines[id].groups); group != "" {
+			groups.Insert(group)
+		}
+	}
+	j.nodes.groups = sets.List(groups)
+	return nil
+}
+
+func (j *job) resolveNodes(ctx context.Context, nodes []*v1.Node) (map[string]machine, error) {
+	var ids []string
+	var backed []*v1.Node
+	leftOut := map[string][]string{}
+	for _, node := range nodes {
+		if id, err := instanceID(node.Spec.ProviderID); err != nil {
+			leftOut["no EC2 providerID"] = append(leftOut["no EC2 providerID"], node.Name)
+		} else if !isFargate(id) {
+			ids, backed = append(ids, id), append(backed, node)
+		}
+	}
+	found, err := j.machines.lookUp(ctx, ids, aged)
+	if err != nil {
+		return nil, err
+	}
+	j.nodes = backends{names: make(map[string]string, len(ids))}
+	machines := make(map[string]machine, len(ids))
+	for i, id := range ids {
+		if _, repeat := machines[id]; repeat {
+			continue
+		}
+		if reason := j.addBackend(backed[i], id, found[i]); reason != "" {
+			leftOut[reason] = append(leftOut[reason], backed[i].Name)
+		}
+		if found[i].inCluster {
+			machines[id] = found[i]
+		}
+	}
+	for _, reason := range slices.Sorted(maps.Keys(leftOut)) {
+		warnf(ctx, "cannot register %s: %s", listed(leftOut[reason]), reason)
+	}
+	j.nodes.holdOld = len(nodes) > 0 && len(j.nodes.running) == 0
+	return machines, nil
+}
+
+// addBackend returns why the node will not be registered, if that is to last.
+func (j *job) addBackend(node *v1.Node, id string, m machine) (reason string) {
+	if m.state != "" && !m.inCluster {
+		// cloud-provider-aws leaves these out too, so adoption moves no traffic.
+		return "the instance lacks the tag " + clusterTagPrefix + j.cluster.id
+	}
+	j.nodes.names[id] = node.Name
+	switch {
+	case m.state == ec2types.InstanceStateNameRunning:
+		j.nodes.running = append(j.nodes.running, id)
+	case m.state == ec2types.InstanceStateNamePending, m.state == "" && j.isNew(node):
+		j.leaveUnfinished(inProgress("waiting for the instance of node %s to run", node.Name))
+	case m.state == "":
+		return "EC2 does not know the instance"
+	default:
+		return "the instance is " + string(m.state)
+	}
+	return ""
+}
+
+// nodeGroup picks the one of an instance's groups that gets the rules. Rules
+// add up across groups, so among several of the cluster's any will do, as long
+// as the choice is stable.
+func (j *job) nodeGroup(instance string, ids []string) string {
+	tagged := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return j.groups[id] == nil || !j.cluster.marks(j.groups[id].tags) })
+	switch {
+	case len(tagged) > 1:
+		return tagged[max(0, slices.IndexFunc(tagged, func(id string) bool { return j.admitsBalancer(j.groups[id]) }))]
+	case len(tagged) == 1:
+		return tagged[0]
+	case len(ids) == 1:
+		return ids[0]
+	case len(ids) > 1:
+		j.leaveUnfinished(providers.NeedsAdmin(fmt.Errorf("node %s has several security groups; tag the one that should admit load balancers with %s",
+			j.nodes.names[instance], clusterTagPrefix+j.cluster.id)))
+	}
+	return ""
+}
+
+func (j *job) admitsBalancer(group *securityGroup) bool {
+	for r, description := range group.rules {
+		if _, balancer := describedFor(description); balancer == j.names.balancer {
+			return true
+		}
+		if j.classic != nil && slices.Contains(j.classic.SecurityGroups, r.source) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,134 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
+
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/providers"
+)
+
+type classicListener struct {
+	awsspec.Listener
+	certificate string
+}
+
+func classicListenerFrom(l *elbtypes.Listener) classicListener {
+	protocol := func(name *string) awsspec.Protocol { return awsspec.Protocol(strings.ToUpper(aws.ToString(name))) }
+	return classicListener{
+		awsspec.Listener{Port: l.LoadBalancerPort, Protocol: protocol(l.Protocol), NodePort: aws.ToInt32(l.InstancePort), Backend: protocol(l.InstanceProtocol)},
+		aws.ToString(l.SSLCertificateId),
+	}
+}
+
+func (l classicListener) forAPI() elbtypes.Listener {
+	return elbtypes.Listener{
+		LoadBalancerPort: l.Port, Protocol: aws.String(string(l.Protocol)),
+		InstancePort: &l.NodePort, InstanceProtocol: aws.String(string(l.Backend)), SSLCertificateId: unlessZero(l.certificate),
+	}
+}
+
+func (l classicListener) destination() string { return fmt.Sprintf("to %s/%d", l.Backend, l.NodePort) }
+
+func (s *classicSync) withCertificate(l awsspec.Listener) classicListener {
+	if l.Secure() {
+		return classicListener{l, s.spec.Certificate}
+	}
+	return classicListener{Listener: l}
+}
+
+func (s *classicSync) descriptionAt(port int32) *elbtypes.ListenerDescription {
+	for i, d := range s.have.ListenerDescriptions {
+		if d.Listener != nil && d.Listener.LoadBalancerPort == port {
+			return &s.have.ListenerDescriptions[i]
+		}
+	}
+	return nil
+}
+
+func (s *classicSync) listenerAt(port int32) (classicListener, bool) {
+	if d := s.descriptionAt(port); d != nil {
+		return classicListenerFrom(d.Listener), true
+	}
+	return classicListener{}, false
+}
+
+func (s *classicSync) isCurrent(want awsspec.Listener) bool {
+	have, _ := s.listenerAt(want.Port)
+	return have.Listener == want && strings.EqualFold(have.certificate, s.withCertificate(want).certificate)
+}
+
+func (s *classicSync) planListeners() {
+	for _, listener := range s.spec.Listeners {
+		want := s.withCertificate(listener)
+		switch have, exists := s.listenerAt(want.Port); {
+		case !exists:
+			s.step(providers.Add, listenerResource(want.Protocol, want.Port), want.destination(), func(ctx context.Context) error { return s.createListener(ctx, want) })
+		case have.Listener != want.Listener:
+			detail := fmt.Sprintf("replaced by %s %s", want.Protocol, want.destination())
+			s.step(providers.Modify, listenerResource(have.Protocol, have.Port), detail, func(ctx context.Context) error { return s.replaceListener(ctx, have, want) })
+		case !s.isCurrent(listener):
+			s.step(providers.Modify, listenerResource(have.Protocol, have.Port), "certificate "+want.certificate, func(ctx context.Context) error { return s.swapCertificate(ctx, have, want) })
+		}
+	}
+}
+
+func (s *classicSync) planListenerRemovals() {
+	for _, d := range s.have.ListenerDescriptions {
+		if d.Listener == nil {
+			continue
+		}
+		have := classicListenerFrom(d.Listener)
+		if !slices.ContainsFunc(s.spec.Listeners, func(want awsspec.Listener) bool { return want.Port == have.Port }) {
+			s.step(providers.Remove, listenerResource(have.Protocol, have.Port), "", func(ctx context.Context) error { return s.deleteListener(ctx, have.Port) })
+		}
+	}
+}
+
+func (s *classicSync) createListener(ctx context.Context, l classicListener) error {
+	_, err := s.elb.CreateLoadBalancerListeners(ctx, &elb.CreateLoadBalancerListenersInput{LoadBalancerName: &s.names.balancer, Listeners: []elbtypes.Listener{l.forAPI()}})
+	return err
+}
+
+func (s *classicSync) deleteListener(ctx context.Context, port int32) error {
+	_, err := s.elb.DeleteLoadBalancerListeners(ctx, &elb.DeleteLoadBalancerListenersInput{LoadBalancerName: &s.names.balancer, LoadBalancerPorts: []int32{port}})
+	return err
+}
+
+// replaceListener puts the old listener back if AWS refuses the new one, so
+// that a mistyped certificate does not close the port.
+func (s *classicSync) replaceListener(ctx context.Context, have, want classicListener) error {
+	if err := s.deleteListener(ctx, have.Port); err != nil {
+		return err
+	}
+	refusal := s.createListener(ctx, want)
+	if refusal == nil {
+		return nil
+	}
+	err := s.createListener(ctx, have)
+	if policies := s.descriptionAt(have.Port).PolicyNames; err == nil && len(policies) > 0 {
+		err = s.setListenerPolicies(ctx, have.Port, policies)
+	}
+	// A port that stays closed must be retried, even if the refusal is permanent.
+	return cmp.Or(ignoring(err, "DuplicateListener"), refusal)
+}
+
+func (s *classicSync) swapCertificate(ctx context.Context, have, want classicListener) error {
+	allowed, err := s.optional.try(swappingCerts, func() error {
+		_, err := s.elb.SetLoadBalancerListenerSSLCertificate(ctx, &elb.SetLoadBalancerListenerSSLCertificateInput{
+			LoadBalancerName: &s.names.balancer, LoadBalancerPort: want.Port, SSLCertificateId: &want.certificate,
+		})
+		return err
+	})
+	if !allowed {
+		return s.replaceListener(ctx, have, want)
+	}
+	return err
+}

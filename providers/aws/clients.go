@@ -1,0 +1,145 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/arn"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	awsconfig "github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
+	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
+	"github.com/aws/aws-sdk-go-v2/service/ec2"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/sts"
+	"github.com/aws/smithy-go/middleware"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
+	"k8s.io/klog/v2"
+
+	"github.com/ballast/ballast/internal/cloudmetrics"
+)
+
+// The largest pages and batches that the APIs take.
+const (
+	elbPageSize     = 400
+	ec2PageSize     = 1000
+	maxFilterValues = 200
+	maxTagReads     = 20
+	maxTargetsBatch = 200
+)
+
+var errDryRun = errors.New("a dry run makes no change")
+
+type clients struct {
+	ec2      *ec2.Client
+	elb      *elb.Client
+	elbv2    *elbv2.Client
+	metadata *imds.Client
+	readOnly atomic.Bool
+}
+
+func newClients(ctx context.Context, config *config, options []func(*awsconfig.LoadOptions) error) (*clients, error) {
+	options = append(options, awsconfig.WithRegion(config.region))
+	if o, ok := config.override(serviceMetadata); ok {
+		options = append(options, awsconfig.WithEC2IMDSEndpoint(o.URL))
+	}
+	sdk, err := awsconfig.LoadDefaultConfig(ctx, options...)
+	if err != nil {
+		return nil, fmt.Errorf("loading the AWS SDK's settings: %w", err)
+	}
+	c := &clients{metadata: imds.NewFromConfig(sdk)}
+	if sdk.Region == "" {
+		own, err := c.metadata.GetRegion(ctx, nil)
+		if err != nil {
+			return nil, fmt.Errorf("the AWS region is unknown; set Region in the cloud config, or AWS_REGION (instance metadata: %w)", explain(err))
+		}
+		sdk.Region = own.Region
+	}
+	config.region = sdk.Region
+	if idle := config.idleOverrides(); len(idle) > 0 {
+		klog.Warningf("The cloud config's ServiceOverride %q has no effect: it is not for EC2, Elastic Load Balancing (v2), STS or ec2imds in %s", idle, sdk.Region)
+	}
+	sdk.APIOptions = append(sdk.APIOptions, countRequests, awsmiddleware.AddUserAgentKey("ballast"))
+	if config.Global.RoleARN != "" {
+		sdk.Credentials = assumeRole(sdk, config)
+	}
+	sdk.APIOptions = append(sdk.APIOptions, c.guardWrites)
+	c.ec2 = ec2.NewFromConfig(sdk, redirect(config, serviceEC2, ec2.WithSigV4SigningRegion, ec2.WithSigV4SigningName,
+		func(o *ec2.Options, url *string) { o.BaseEndpoint = url }))
+	c.elb = elb.NewFromConfig(sdk, redirect(config, serviceELB, elb.WithSigV4SigningRegion, elb.WithSigV4SigningName,
+		func(o *elb.Options, url *string) { o.BaseEndpoint = url }))
+	c.elbv2 = elbv2.NewFromConfig(sdk, redirect(config, serviceELBV2, elbv2.WithSigV4SigningRegion, elbv2.WithSigV4SigningName,
+		func(o *elbv2.Options, url *string) { o.BaseEndpoint = url }))
+	return c, nil
+}
+
+// redirect applies the config's override of service, if any, to a client's options.
+func redirect[Options any](config *config, service string, signRegion, signName func(string) func(*Options), setURL func(*Options, *string)) func(*Options) {
+	return func(options *Options) {
+		o, ok := config.override(service)
+		if !ok {
+			return
+		}
+		setURL(options, &o.URL)
+		signRegion(cmp.Or(o.SigningRegion, o.Region))(options)
+		if o.SigningName != "" {
+			signName(o.SigningName)(options)
+		}
+	}
+}
+
+func assumeRole(sdk aws.Config, config *config) aws.CredentialsProvider {
+	client := sts.NewFromConfig(sdk,
+		redirect(config, serviceSTS, sts.WithSigV4SigningRegion, sts.WithSigV4SigningName, func(o *sts.Options, url *string) { o.BaseEndpoint = url }),
+		func(o *sts.Options) {
+			// These headers feed the aws:SourceArn and aws:SourceAccount conditions of the role's trust policy.
+			if source, err := arn.Parse(config.Global.SourceARN); err == nil {
+				o.APIOptions = append(o.APIOptions,
+					smithyhttp.SetHeaderValue("x-amz-source-arn", config.Global.SourceARN),
+					smithyhttp.SetHeaderValue("x-amz-source-account", source.AccountID))
+			}
+		})
+	return aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(client, config.Global.RoleARN))
+}
+
+// countRequests sits inside the SDK's retry loop, so each resend counts.
+func countRequests(stack *middleware.Stack) error {
+	return stack.Finalize.Add(middleware.FinalizeMiddlewareFunc("BallastCount",
+		func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+			out, metadata, err := next.HandleFinalize(ctx, in)
+			cloudmetrics.Request(providerName, awsmiddleware.GetOperationName(ctx), isThrottle(err))
+			return out, metadata, err
+		}), middleware.After)
+}
+
+// guardWrites keeps a dry run's promise whatever the code above it does.
+func (c *clients) guardWrites(stack *middleware.Stack) error {
+	if c.readOnly.Load() && !strings.HasPrefix(stack.ID(), "Describe") {
+		return errDryRun
+	}
+	return nil
+}
+
+type paginator[Page, Options any] interface {
+	HasMorePages() bool
+	NextPage(context.Context, ...func(*Options)) (Page, error)
+}
+
+// all gathers the items of every page.
+func all[Page, Options, Item any](ctx context.Context, pages paginator[Page, Options], items func(Page) []Item) ([]Item, error) {
+	var gathered []Item
+	for pages.HasMorePages() {
+		page, err := pages.NextPage(ctx)
+		if err != nil {
+			return nil, err
+		}
+		gathered = append(gathered, items(page)...)
+	}
+	return gathered, nil
+}

@@ -1,0 +1,210 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ballast/ballast/internal/ownership"
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/providers"
+)
+
+// deletion is a job that finds all that was made for a Service, of either
+// kind, without its annotations.
+type deletion struct {
+	*job
+	networkARN      string
+	hasClassic      bool
+	doomedTargets   []targetGroup
+	doomedGroups    []*securityGroup
+	targetsInVPC    []targetGroup
+	networkIsTheirs bool
+	// sparedAny says that something under the Service's names is not ours to delete.
+	sparedAny bool
+	// blind says that some tags could not be read.
+	blind bool
+}
+
+func (j *job) planDeletion(ctx context.Context) error {
+	d := &deletion{job: j}
+	for _, observe := range []func(context.Context) error{j.findNetwork, j.findClassic, d.observeClassic, d.observeNetwork, d.observeGroups} {
+		if err := observe(ctx); err != nil {
+			return err
+		}
+	}
+	if d.blind {
+		warnf(ctx, "the controller's IAM role lacks the permission %s, so only what listeners lead to or what has an exactly computed name is deleted; look for target groups named %s* that were left earlier", readingTags.permission, j.names.stem)
+	}
+	// Deletion protection may refuse, and then the load balancer must keep its rules.
+	if d.networkARN != "" {
+		j.rememberTargetGroups(d.doomedTargets)
+		j.step(providers.Remove, j.resource(), "", d.deleteNetwork)
+	}
+	// Only a Classic Load Balancer tells which shared groups it has, so its rules go first.
+	if err := d.planRules(ctx); err != nil {
+		return err
+	}
+	if d.hasClassic {
+		j.step(providers.Remove, j.resource(), "", d.deleteClassic)
+	}
+	for _, group := range d.doomedTargets {
+		j.planTargetGroupDeletion(group)
+	}
+	for _, group := range d.doomedGroups {
+		j.planGroupDeletion(group)
+	}
+	return nil
+}
+
+// mayDelete takes the outcome of an owner check. A Service that is implemented
+// elsewhere loses only what is known to be ours.
+func (d *deletion) mayDelete(t tags, remembered bool, check error) (bool, error) {
+	if check != nil && !errors.Is(check, ownership.ErrForeign) {
+		return false, check
+	}
+	d.blind = d.blind || t == nil
+	ours := check == nil && (!isElsewhere(d.service) || remembered || t[serviceUIDTag] != "")
+	return ours, nil
+}
+
+func (d *deletion) observeClassic(ctx context.Context) (err error) {
+	if d.classic == nil {
+		d.hasClassic = d.memory.madeClassic
+		return nil
+	}
+	t, check := d.checkClassic(ctx)
+	if d.hasClassic, err = d.mayDelete(t, d.memory.madeClassic, check); !d.hasClassic {
+		d.classic, d.sparedAny = nil, true
+	}
+	return err
+}
+
+func (d *deletion) observeNetwork(ctx context.Context) (err error) {
+	if d.targetsInVPC, err = d.targetGroups.get(ctx, fresh); err != nil {
+		return err
+	}
+	var arns []string
+	if d.network != nil {
+		arns = append(arns, aws.ToString(d.network.LoadBalancerArn))
+	}
+	// An orphan was listed for the tags of some group, whatever its name.
+	orphan := len(d.service.Spec.Ports) == 0
+	candidates := slices.DeleteFunc(slices.Clone(d.targetsInVPC), func(g targetGroup) bool {
+		return !d.leadsTo(g) && !d.mayBeStray(g) && (!orphan || len(g.balancers) > 0)
+	})
+	for _, g := range candidates {
+		arns = append(arns, g.arn)
+	}
+	byARN, err := d.readV2Tags(ctx, arns)
+	if err != nil {
+		return err
+	}
+	d.networkARN = d.memory.networkARN
+	if d.network != nil {
+		ours, err := d.mayDelete(byARN[arns[0]], arns[0] == d.networkARN, d.checkV2Balancer(byARN))
+		if err != nil {
+			return err
+		}
+		if d.networkARN = arns[0]; !ours {
+			d.networkARN, d.network, d.networkIsTheirs, d.sparedAny = "", nil, true, true
+		}
+	}
+	return d.chooseTargetGroups(candidates, byARN)
+}
+
+func (d *deletion) leadsTo(g targetGroup) bool { return slices.Contains(g.balancers, d.names.balancer) }
+
+func (d *deletion) chooseTargetGroups(candidates []targetGroup, byARN map[string]tags) error {
+	for _, g := range candidates {
+		t, exists := byARN[g.arn]
+		d.blind = d.blind || byARN == nil
+		made := d.isStray(g, t) || d.madeForService(t) || (byARN == nil && (d.leadsTo(g) || d.hasIncumbentName(g)))
+		if !made || (byARN != nil && !exists) || (d.leadsTo(g) && d.networkIsTheirs) {
+			continue
+		}
+		ours, err := d.mayDelete(t, d.isStray(g, t), d.checkOwner("target group "+g.name, t))
+		if err != nil {
+			return err
+		}
+		if ours {
+			d.doomedTargets = append(d.doomedTargets, g)
+		} else if t[serviceUIDTag] == string(d.names.UID) {
+			d.sparedAny = true
+		}
+	}
+	for _, arn := range sets.List(d.memory.targetGroups) {
+		if !slices.ContainsFunc(d.targetsInVPC, func(g targetGroup) bool { return g.arn == arn }) {
+			d.doomedTargets = append(d.doomedTargets, targetGroup{arn: arn, name: arn})
+		}
+	}
+	return nil
+}
+
+func (d *deletion) hasIncumbentName(g targetGroup) bool {
+	return slices.ContainsFunc(d.service.Spec.Ports, func(port v1.ServicePort) bool {
+		return g.name == d.names.incumbentTargetGroup(d.cluster.id, awsspec.Listener{Port: port.Port, NodePort: g.port, Backend: g.protocol}, g.check)
+	})
+}
+
+func (d *deletion) observeGroups(ctx context.Context) (err error) {
+	if d.groups, err = d.firewall.groups.get(ctx, fresh); err != nil {
+		return err
+	}
+	for _, kind := range []awsspec.Kind{awsspec.Classic, awsspec.Network} {
+		group := d.managedGroup(kind)
+		if group == nil {
+			continue
+		}
+		ours, err := d.mayDelete(group.tags, false, d.checkOwner(group.resource(), group.tags))
+		if err != nil {
+			return err
+		}
+		if ours {
+			d.doomedGroups = append(d.doomedGroups, group)
+		} else if group.tags[ownerTag] != "" {
+			d.sparedAny = true
+		}
+	}
+	if id := d.memory.securityGroup; id != "" && (d.groups[id] == nil || d.groups[id].name == "") {
+		d.doomedGroups = append(d.doomedGroups, &securityGroup{id: id, name: id})
+	}
+	return nil
+}
+
+// planRules leaves the rules alone if they may be another owner's: they bear
+// only the load balancer's name, which follows from the UID.
+func (d *deletion) planRules(ctx context.Context) error {
+	foundOurs := d.networkARN != "" || d.hasClassic || len(d.doomedTargets)+len(d.doomedGroups) > 0
+	if d.networkIsTheirs || (!foundOurs && (d.sparedAny || isElsewhere(d.service))) {
+		return nil
+	}
+	ev := d.classicEviction(d.managedGroup(awsspec.Classic))
+	ev.final, ev.allTargetGroups = true, &d.targetsInVPC
+	for _, g := range d.doomedTargets {
+		ev.probedPorts = append(ev.probedPorts, g.probedPort())
+	}
+	return d.planEviction(ctx, ev)
+}
+
+func (d *deletion) deleteNetwork(ctx context.Context) error {
+	_, err := d.elbv2.DeleteLoadBalancer(ctx, &elbv2.DeleteLoadBalancerInput{LoadBalancerArn: &d.networkARN})
+	if err = ignoring(err, "LoadBalancerNotFound"); err == nil {
+		d.memory.networkARN = ""
+	}
+	return err
+}
+
+func (d *deletion) deleteClassic(ctx context.Context) error {
+	_, err := d.elb.DeleteLoadBalancer(ctx, &elb.DeleteLoadBalancerInput{LoadBalancerName: &d.names.balancer})
+	if err == nil {
+		d.memory.madeClassic = false
+	}
+	return err
+}

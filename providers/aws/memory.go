@@ -1,0 +1,66 @@
+package aws
+
+import (
+	"sync"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ballast/ballast/internal/spec/awsspec"
+)
+
+// memory is what this process knows of one Service. It saves calls and covers
+// for reads that lag; the cloud's state alone is enough to converge. The
+// controller makes one call at a time for a Service, so it needs no lock.
+type memory struct {
+	// spec is the last one applied, or else the first one seen.
+	spec *awsspec.Spec
+	// backends is nil unless the last steps all succeeded.
+	backends *backendState
+
+	// What was made or reached, for a deletion that cannot see it yet or any more.
+	networkARN    string
+	madeClassic   bool
+	securityGroup string
+	targetGroups  sets.Set[string]
+}
+
+// backendState is enough to follow the nodes without reading the load balancer.
+type backendState struct {
+	pools      []*pool
+	access     access
+	nodeGroups []string
+}
+
+type memories struct {
+	mu    sync.Mutex
+	byUID map[types.UID]*memory
+}
+
+func (m *memories) of(uid types.UID) *memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.byUID == nil {
+		m.byUID = map[types.UID]*memory{}
+	}
+	if m.byUID[uid] == nil {
+		m.byUID[uid] = &memory{targetGroups: sets.New[string]()}
+	}
+	return m.byUID[uid]
+}
+
+// peek keeps nothing for an unknown Service, which a dry run would never delete.
+func (m *memories) peek(uid types.UID) *memory {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if known := m.byUID[uid]; known != nil {
+		return known
+	}
+	return &memory{}
+}
+
+func (m *memories) forget(uid types.UID) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.byUID, uid)
+}

@@ -1,0 +1,68 @@
+package aws
+
+import (
+	"crypto/sha1"
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/providers"
+)
+
+var notAlphanumeric = regexp.MustCompile(`[^0-9A-Za-z]`)
+
+// names computes what a Service's resources are called. They are stored in
+// AWS, so no formula here may ever change.
+type names struct {
+	providers.Owned
+	clusterName string
+	balancer    string
+	// stem begins the names of target groups and of an NLB's security group.
+	// Other Services can have the same one.
+	stem string
+}
+
+func namesOf(clusterName string, service *v1.Service) names {
+	return names{
+		Owned:       providers.Owned{Namespace: service.Namespace, Name: service.Name, UID: service.UID},
+		clusterName: clusterName,
+		balancer:    cloudprovider.DefaultLoadBalancerName(service),
+		stem:        fmt.Sprintf("k8s-%.8s-%.8s-", notAlphanumeric.ReplaceAllString(service.Namespace, ""), notAlphanumeric.ReplaceAllString(service.Name, "")),
+	}
+}
+
+func (n names) service() string { return n.Namespace + "/" + n.Name }
+
+// targetGroup differs from the incumbent's name, which has no UID in it: there,
+// two clusters with the same names would be handed the same group. All else in
+// it can be read from the group, so the name alone identifies a stray.
+func (n names) targetGroup(nodePort int32, protocol awsspec.Protocol) string {
+	return fmt.Sprintf("%s%.5x", n.stem, sha256.Sum256(fmt.Appendf(nil, "%s/%d/%s", n.UID, nodePort, protocol)))
+}
+
+// incumbentTargetGroup is the name that cloud-provider-aws gives.
+func (n names) incumbentTargetGroup(clusterID string, listener awsspec.Listener, check awsspec.HealthCheck) string {
+	text := fmt.Appendf(nil, "%s%s%s%d%d%sinstance%s%d",
+		clusterID, n.Namespace, n.Name, listener.Port, listener.NodePort, listener.Backend, check.Protocol, check.Interval)
+	return fmt.Sprintf("%s%.5x", n.stem, sha1.Sum(text))
+}
+
+func (n names) securityGroup(kind awsspec.Kind) string {
+	if kind == awsspec.Classic {
+		return "k8s-elb-" + n.balancer
+	}
+	return fmt.Sprintf("%s%.5x", n.stem, sha256.Sum256([]byte(n.clusterName+n.Name+n.Namespace+string(n.UID))))
+}
+
+// balancerInARN returns NAME from arn:...:loadbalancer/net/NAME/ID.
+func balancerInARN(arn string) string {
+	if parts := strings.Split(arn, "/"); len(parts) > 2 {
+		return parts[2]
+	}
+	return ""
+}

@@ -1,0 +1,219 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/providers"
+)
+
+// networkSync is a job for a Network Load Balancer, with what it has observed.
+type networkSync struct {
+	*job
+	listeners map[int32]v2types.Listener
+	// candidates are the target groups that are the Service's or lie behind its listeners.
+	candidates []targetGroup
+	tags       map[string]tags
+	attributes map[string]string
+
+	placement placement
+	dualStack bool
+	// attached are the security groups that the load balancer should have.
+	attached []string
+	// behind has the pool of each listener's port.
+	behind map[int32]*pool
+}
+
+func (a *account) readNetwork(ctx context.Context, names []string) ([]v2types.LoadBalancer, error) {
+	input := &elbv2.DescribeLoadBalancersInput{Names: names}
+	if names == nil {
+		input.PageSize = aws.Int32(elbPageSize)
+	}
+	found, err := all(ctx, elbv2.NewDescribeLoadBalancersPaginator(a.elbv2, input), func(page *elbv2.DescribeLoadBalancersOutput) []v2types.LoadBalancer {
+		return page.LoadBalancers
+	})
+	found = slices.DeleteFunc(found, func(b v2types.LoadBalancer) bool { return b.Type != v2types.LoadBalancerTypeEnumNetwork })
+	return found, ignoring(err, "LoadBalancerNotFound")
+}
+
+func (j *job) findNetwork(ctx context.Context) error {
+	found, err := j.readNetwork(ctx, []string{j.names.balancer})
+	if len(found) > 0 {
+		j.network = &found[0]
+	}
+	return err
+}
+
+func (j *job) planNetwork(ctx context.Context) error {
+	s := &networkSync{job: j}
+	if err := s.observe(ctx); err != nil {
+		return err
+	}
+	managed := j.managedGroup(awsspec.Network)
+	front, err := s.planSecurityGroups(ctx, managed)
+	if err != nil {
+		return err
+	}
+	s.planBalancer()
+	unused, err := s.planTargetGroups(ctx)
+	if err != nil {
+		return err
+	}
+	j.planAdmission()
+	j.planRegistration()
+	s.planHealthChecks(ctx)
+	s.planListeners()
+	j.planDeregistration()
+	if err := j.planEviction(ctx, &eviction{job: j}); err != nil {
+		return err
+	}
+	for _, group := range unused {
+		j.planTargetGroupDeletion(group)
+	}
+	s.planAttributes()
+	j.planGroupPruning(managed, front, s.attached)
+	return nil
+}
+
+func (s *networkSync) observe(ctx context.Context) error {
+	if err := s.observeTargetGroups(ctx); err != nil {
+		return err
+	}
+	if s.network != nil {
+		if state := s.network.State; state != nil && state.Code == v2types.LoadBalancerStateEnumFailed {
+			return providers.NeedsAdmin(fmt.Errorf("AWS could not set up %s (%s); delete it in AWS, and it will be made again", s.resource(), aws.ToString(state.Reason)))
+		}
+		out, err := s.elbv2.DescribeLoadBalancerAttributes(ctx, &elbv2.DescribeLoadBalancerAttributesInput{LoadBalancerArn: s.network.LoadBalancerArn})
+		if err != nil {
+			return err
+		}
+		s.attributes = tagsFrom(out.Attributes, func(a v2types.LoadBalancerAttribute) (_, _ *string) { return a.Key, a.Value })
+	}
+	if err := s.observePlacement(ctx); err != nil {
+		return err
+	}
+	return s.chooseAddressType(ctx)
+}
+
+// planSecurityGroups returns the rules that the managed group should have, or nil if it is not used.
+func (s *networkSync) planSecurityGroups(ctx context.Context, managed *securityGroup) (front rules, err error) {
+	// An NLB that was made without groups can never have any.
+	useManaged := s.config.managedGroups || s.dualStack
+	if s.network != nil {
+		s.attached = slices.Clone(s.network.SecurityGroups)
+		useManaged = len(s.attached) > 0 && (s.config.managedGroups || (managed != nil && slices.Contains(s.attached, managed.id)))
+	}
+	switch own := s.spec.SecurityGroups; {
+	case len(own) > 0 && useManaged && s.config.managedGroups:
+		s.attached, useManaged = own, false
+	case len(own) > 0:
+		warnf(ctx, "annotation %ssecurity-groups has no effect unless the load balancer was made with NLBSecurityGroupMode = Managed in the cloud config", awsspec.Prefix)
+	}
+	if useManaged {
+		s.attached, front = make([]string, 1), s.frontRules(s.servesIPv6())
+		err = s.planManagedGroup(managed, front, &s.attached[0])
+	}
+	if len(s.attached) == 0 && len(s.spec.SourceRanges) > 0 && (s.dualStack || s.spec.TargetAttributes[awsspec.PreserveClientIP] == "false") {
+		warnf(ctx, "source ranges do not hold for clients whose address the load balancer replaces (IPv6 clients, or all without %s), since it has no security group", awsspec.PreserveClientIP)
+	}
+	s.access = s.accessFrom(s.placement.all())
+	return front, err
+}
+
+func (s *networkSync) accessFrom(subnets []subnet) access {
+	return s.networkAccess(subnets, s.servesIPv6() && len(s.attached) > 0)
+}
+
+func (s *networkSync) planBalancer() {
+	if s.network == nil {
+		detail := fmt.Sprintf("network, %s, %s, in %s", scheme(s.spec.Internal), s.addressType(), listed(subnetIDs(s.placement.added)))
+		s.step(providers.Add, s.resource(), detail, s.create)
+		return
+	}
+	arn := s.network.LoadBalancerArn
+	s.planV2Tags(s.resource(), *arn)
+	if have := s.network.SecurityGroups; !sameItems(have, s.attached) {
+		s.step(providers.Modify, "security groups of "+s.resource(), listed(have)+" -> "+listed(s.attached), func(ctx context.Context) error {
+			_, err := s.elbv2.SetSecurityGroups(ctx, &elbv2.SetSecurityGroupsInput{LoadBalancerArn: arn, SecurityGroups: s.attached})
+			return err
+		})
+	}
+	if s.dualStack != s.isDualStack() {
+		s.step(providers.Modify, "address type of "+s.resource(), "to "+string(s.addressType()), func(ctx context.Context) error {
+			_, err := s.elbv2.SetIpAddressType(ctx, &elbv2.SetIpAddressTypeInput{LoadBalancerArn: arn, IpAddressType: s.addressType()})
+			return err
+		})
+	}
+	s.planNewZones()
+}
+
+// planV2Tags adds a Service's own tags only when they are edited: cloud-provider-aws never did.
+func (s *networkSync) planV2Tags(resource, arn string) {
+	s.planTags(resource, s.tags[arn], s.tagsEdited(), addingTags, func(ctx context.Context, t tags) error {
+		_, err := s.elbv2.AddTags(ctx, &elbv2.AddTagsInput{ResourceArns: []string{arn}, Tags: t.forV2()})
+		return err
+	})
+}
+
+func (s *networkSync) create(ctx context.Context) error {
+	out, err := s.elbv2.CreateLoadBalancer(ctx, &elbv2.CreateLoadBalancerInput{
+		Name:           &s.names.balancer,
+		Type:           v2types.LoadBalancerTypeEnumNetwork,
+		Scheme:         v2types.LoadBalancerSchemeEnum(scheme(s.spec.Internal)),
+		IpAddressType:  s.addressType(),
+		SubnetMappings: s.placement.mappings,
+		SecurityGroups: s.attached,
+		Tags:           s.creationTags().forV2(),
+	})
+	if err != nil {
+		return err
+	}
+	if len(out.LoadBalancers) == 0 {
+		return errors.New("CreateLoadBalancer returned no load balancer")
+	}
+	s.network = &out.LoadBalancers[0]
+	s.memory.networkARN = aws.ToString(s.network.LoadBalancerArn)
+	return nil
+}
+
+func (s *networkSync) planAttributes() {
+	spec := s.spec.Attributes
+	wanted := map[string]string{
+		"load_balancing.cross_zone.enabled": strconv.FormatBool(spec.CrossZone),
+		"access_logs.s3.enabled":            strconv.FormatBool(spec.AccessLog),
+	}
+	if spec.AccessLog {
+		wanted["access_logs.s3.bucket"], wanted["access_logs.s3.prefix"] = spec.LogBucket, spec.LogPrefix
+	}
+	changed := changedAttributes(s.attributes, wanted)
+	if len(changed) == 0 {
+		return
+	}
+	s.step(providers.Modify, "attributes of "+s.resource(), changed.String(), func(ctx context.Context) error {
+		list := tagList(wanted, func(k, v *string) v2types.LoadBalancerAttribute {
+			return v2types.LoadBalancerAttribute{Key: k, Value: v}
+		})
+		_, err := s.elbv2.ModifyLoadBalancerAttributes(ctx, &elbv2.ModifyLoadBalancerAttributesInput{LoadBalancerArn: s.network.LoadBalancerArn, Attributes: list})
+		return err
+	})
+}
+
+// changedAttributes reads an absent attribute as off or empty.
+func changedAttributes(have, wanted map[string]string) differences {
+	var d differences
+	for _, key := range slices.Sorted(maps.Keys(wanted)) {
+		if have[key] != wanted[key] && (have[key] != "" || wanted[key] != "false") {
+			d = append(d, key+"="+wanted[key])
+		}
+	}
+	return d
+}

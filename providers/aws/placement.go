@@ -1,0 +1,166 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/providers"
+)
+
+// placement is where a Network Load Balancer has its addresses.
+type placement struct {
+	current, added []subnet
+	// mappings has one entry for each of both.
+	mappings []v2types.SubnetMapping
+}
+
+func (p placement) all() []subnet { return slices.Concat(p.current, p.added) }
+
+func (s *networkSync) observePlacement(ctx context.Context) (err error) {
+	if s.network == nil {
+		return s.placeNew(ctx)
+	}
+	s.placement.mappings = currentMappings(s.network)
+	if s.placement.current, err = s.networkSubnets(ctx); err != nil {
+		return err
+	}
+	if s.spec.FollowSubnets {
+		return s.followSubnets(ctx)
+	}
+	if s.placementIsStale() {
+		warnf(ctx, "the load balancer keeps the subnets and addresses that it was made with; %s adds new zones, and anything else needs a new Service", awsspec.FollowSubnetsKey)
+	}
+	return nil
+}
+
+// networkSubnets returns those of the existing Network Load Balancer.
+func (j *job) networkSubnets(ctx context.Context) ([]subnet, error) {
+	var ids []string
+	for _, zone := range j.network.AvailabilityZones {
+		ids = append(ids, aws.ToString(zone.SubnetId))
+	}
+	return j.subnetsByID(ctx, ids, anyAge)
+}
+
+// currentMappings restates the fixed addresses, since SetSubnets replaces the whole set.
+func currentMappings(balancer *v2types.LoadBalancer) []v2types.SubnetMapping {
+	var mappings []v2types.SubnetMapping
+	for _, zone := range balancer.AvailabilityZones {
+		mapping := v2types.SubnetMapping{SubnetId: zone.SubnetId}
+		for _, address := range zone.LoadBalancerAddresses {
+			if address.AllocationId != nil {
+				mapping.AllocationId = address.AllocationId
+			}
+			if address.PrivateIPv4Address != nil && balancer.Scheme == v2types.LoadBalancerSchemeEnumInternal {
+				mapping.PrivateIPv4Address = address.PrivateIPv4Address
+			}
+			if address.IPv6Address != nil {
+				mapping.IPv6Address = address.IPv6Address
+			}
+		}
+		mappings = append(mappings, mapping)
+	}
+	return mappings
+}
+
+func (s *networkSync) placementIsStale() bool {
+	missing := func(name string) bool {
+		return !slices.ContainsFunc(s.placement.current, func(sub subnet) bool { return sub.isCalled(name) })
+	}
+	named := s.spec.Subnets
+	return len(s.unusedElasticIPs()) > 0 || slices.ContainsFunc(named, missing) || (len(named) > 0 && len(named) != len(s.placement.current))
+}
+
+func (s *networkSync) unusedElasticIPs() []string {
+	return slices.DeleteFunc(slices.Clone(s.spec.ElasticIPs), func(id string) bool {
+		return slices.ContainsFunc(s.placement.mappings, func(m v2types.SubnetMapping) bool { return aws.ToString(m.AllocationId) == id })
+	})
+}
+
+func (s *networkSync) placeNew(ctx context.Context) error {
+	subnets, err := s.wantedSubnets(ctx)
+	if err != nil {
+		return err
+	}
+	if faults := s.spec.AddressFaults(len(subnets)); len(faults) > 0 {
+		return providers.DoNotRetry(errors.New(strings.Join(faults, "; ")))
+	}
+	for _, sub := range subnets {
+		if err := s.place(sub); err != nil {
+			return providers.DoNotRetry(err)
+		}
+	}
+	return nil
+}
+
+// place adds a subnet, with the next Elastic IP or the private address that lies in it.
+func (s *networkSync) place(sub subnet) error {
+	mapping := v2types.SubnetMapping{SubnetId: &sub.id}
+	if len(s.spec.ElasticIPs) > 0 {
+		unused := s.unusedElasticIPs()
+		if len(unused) == 0 {
+			return fmt.Errorf("annotation %seip-allocations has no address left for %s in %s; add one", awsspec.Prefix, sub.id, sub.zone)
+		}
+		mapping.AllocationId = &unused[0]
+	}
+	if len(s.spec.PrivateIPs) > 0 {
+		i := slices.IndexFunc(s.spec.PrivateIPs, sub.cidr.Contains)
+		if i < 0 {
+			return fmt.Errorf("annotation %sprivate-ipv4-addresses has no address in %s of %s; add one", awsspec.Prefix, sub.cidr, sub.id)
+		}
+		mapping.PrivateIPv4Address = aws.String(s.spec.PrivateIPs[i].String())
+	}
+	s.placement.added, s.placement.mappings = append(s.placement.added, sub), append(s.placement.mappings, mapping)
+	return nil
+}
+
+// followSubnets only ever adds zones: leaving one cuts its connections and drops its address.
+func (s *networkSync) followSubnets(ctx context.Context) error {
+	wanted, err := s.wantedSubnets(ctx)
+	if err != nil {
+		return err
+	}
+	for _, sub := range wanted {
+		switch {
+		case slices.ContainsFunc(s.placement.current, func(current subnet) bool { return current.zone == sub.zone }):
+		case s.optional.lacks(addingZones):
+			warnLack(ctx, addingZones)
+		case s.isDualStack() && !sub.hasIPv6:
+			warnf(ctx, "the dual-stack load balancer cannot extend into %s, which has no IPv6 range", sub.id)
+		default:
+			if err := s.place(sub); err != nil {
+				warnf(ctx, "the load balancer cannot extend into a new zone: %v", err)
+			}
+		}
+	}
+	return nil
+}
+
+func warnLack(ctx context.Context, a ability) {
+	providers.Warn(ctx, providers.Warning{Message: a.lack(), ManualChange: true})
+}
+
+func (s *networkSync) planNewZones() {
+	if len(s.placement.added) == 0 {
+		return
+	}
+	s.step(providers.Add, "subnets of "+s.resource(), listed(subnetIDs(s.placement.added)), func(ctx context.Context) error {
+		allowed, err := s.optional.try(addingZones, func() error {
+			_, err := s.elbv2.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: s.network.LoadBalancerArn, SubnetMappings: s.placement.mappings, IpAddressType: s.addressType()})
+			return err
+		})
+		if !allowed {
+			warnLack(ctx, addingZones)
+			s.access = s.accessFrom(s.placement.current)
+		}
+		return err
+	})
+}

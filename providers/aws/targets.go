@@ -1,0 +1,174 @@
+package aws
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
+	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ballast/ballast/providers"
+)
+
+type target struct {
+	instance string
+	port     int32
+}
+
+// pool is where instances are registered: a target group or, with no port, a
+// Classic Load Balancer.
+type pool struct {
+	resource string
+	arn      string
+	port     int32
+	members  sets.Set[target]
+}
+
+func (j *job) classicPool() *pool {
+	p := &pool{resource: j.resource(), members: sets.New[target]()}
+	if j.classic != nil {
+		for _, instance := range j.classic.Instances {
+			p.members.Insert(target{instance: aws.ToString(instance.InstanceId)})
+		}
+	}
+	return p
+}
+
+// readPool counts a draining target as absent, so that it is registered again if wanted.
+func (j *job) readPool(ctx context.Context, group targetGroup) (*pool, error) {
+	out, err := j.elbv2.DescribeTargetHealth(ctx, &elbv2.DescribeTargetHealthInput{TargetGroupArn: &group.arn})
+	if err != nil {
+		return nil, err
+	}
+	p := &pool{resource: group.resource(), arn: group.arn, port: group.port, members: sets.New[target]()}
+	for _, d := range out.TargetHealthDescriptions {
+		if d.Target != nil && !isDraining(d.TargetHealth) {
+			p.members.Insert(target{aws.ToString(d.Target.Id), cmp.Or(aws.ToInt32(d.Target.Port), group.port)})
+		}
+	}
+	return p, nil
+}
+
+func isDraining(health *v2types.TargetHealth) bool {
+	return health != nil && (health.State == v2types.TargetHealthStateEnumDraining ||
+		health.State == v2types.TargetHealthStateEnumUnhealthyDraining ||
+		health.Reason == v2types.TargetHealthReasonEnumDeregistrationInProgress)
+}
+
+func (j *job) nodesOf(targets []target) string {
+	names := make([]string, len(targets))
+	for i, t := range targets {
+		names[i] = cmp.Or(j.nodes.names[t.instance], t.instance)
+	}
+	return listed(names)
+}
+
+func (j *job) planRegistration() {
+	for _, p := range j.pools {
+		var missing []target
+		for _, id := range j.nodes.running {
+			if t := (target{id, p.port}); !p.members.Has(t) {
+				missing = append(missing, t)
+			}
+		}
+		if len(missing) > 0 {
+			j.step(providers.Add, "targets of "+p.resource, j.nodesOf(missing), func(ctx context.Context) error { return j.register(ctx, p, missing) })
+		}
+	}
+}
+
+func (j *job) planDeregistration() {
+	for _, p := range j.pools {
+		var extra []target
+		for t := range p.members {
+			if _, wanted := j.nodes.names[t.instance]; !wanted || t.port != p.port {
+				extra = append(extra, t)
+			}
+		}
+		if len(extra) == 0 || j.nodes.holdOld {
+			continue
+		}
+		slices.SortFunc(extra, func(a, b target) int { return cmp.Or(cmp.Compare(a.instance, b.instance), cmp.Compare(a.port, b.port)) })
+		j.step(providers.Remove, "targets of "+p.resource, j.nodesOf(extra), func(ctx context.Context) error { return j.deregister(ctx, p, extra) })
+	}
+}
+
+var badTargetCodes = []string{"InvalidTarget", "InvalidInstance"}
+
+func (j *job) register(ctx context.Context, p *pool, targets []target) error {
+	refused, err := inBatches(targets, maxTargetsBatch, func(batch []target) (err error) {
+		if p.port == 0 {
+			_, err = j.elb.RegisterInstancesWithLoadBalancer(ctx, &elb.RegisterInstancesWithLoadBalancerInput{LoadBalancerName: &j.names.balancer, Instances: classicTargets(batch)})
+		} else {
+			_, err = j.elbv2.RegisterTargets(ctx, &elbv2.RegisterTargetsInput{TargetGroupArn: &p.arn, Targets: v2Targets(batch)})
+		}
+		if err == nil {
+			p.members.Insert(batch...)
+		}
+		return err
+	}, badTargetCodes...)
+	if err != nil || len(refused) == 0 {
+		return err
+	}
+	if !slices.ContainsFunc(j.nodes.running, func(id string) bool { return p.members.Has(target{id, p.port}) }) {
+		j.nodes.holdOld = true
+	}
+	return j.noteRefused(ctx, refused)
+}
+
+// noteRefused reads the instances again, which also spares other Services the refusal.
+func (j *job) noteRefused(ctx context.Context, refused []target) error {
+	ids := make([]string, len(refused))
+	for i, t := range refused {
+		ids[i] = t.instance
+	}
+	machines, err := j.machines.lookUp(ctx, ids, fresh)
+	for i, m := range machines {
+		node := j.nodes.names[ids[i]]
+		if m.state == ec2types.InstanceStateNameRunning || m.state == ec2types.InstanceStateNamePending {
+			j.leaveUnfinished(fmt.Errorf("AWS refuses node %s as a target; it may be too new, or outside %s", node, j.vpc))
+		} else {
+			warnf(ctx, "cannot register %s: the instance is %s", node, cmp.Or(m.state, "gone"))
+		}
+	}
+	return err
+}
+
+func (j *job) deregister(ctx context.Context, p *pool, targets []target) error {
+	if j.nodes.holdOld {
+		return nil
+	}
+	_, err := inBatches(targets, maxTargetsBatch, func(batch []target) (err error) {
+		if p.port == 0 {
+			_, err = j.elb.DeregisterInstancesFromLoadBalancer(ctx, &elb.DeregisterInstancesFromLoadBalancerInput{LoadBalancerName: &j.names.balancer, Instances: classicTargets(batch)})
+		} else {
+			_, err = j.elbv2.DeregisterTargets(ctx, &elbv2.DeregisterTargetsInput{TargetGroupArn: &p.arn, Targets: v2Targets(batch)})
+		}
+		return err
+	}, badTargetCodes...)
+	p.members.Delete(targets...)
+	return err
+}
+
+func classicTargets(targets []target) []elbtypes.Instance {
+	list := make([]elbtypes.Instance, len(targets))
+	for i, t := range targets {
+		list[i].InstanceId = &t.instance
+	}
+	return list
+}
+
+func v2Targets(targets []target) []v2types.TargetDescription {
+	list := make([]v2types.TargetDescription, len(targets))
+	for i, t := range targets {
+		list[i] = v2types.TargetDescription{Id: &t.instance, Port: &t.port}
+	}
+	return list
+}

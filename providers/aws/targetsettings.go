@@ -1,0 +1,121 @@
+package aws
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/providers"
+)
+
+// defaultCheckTimeout is the longest that AWS gives a new target group, in seconds.
+const defaultCheckTimeout = 10
+
+func checkPort(check awsspec.HealthCheck) string {
+	if check.Port == awsspec.TrafficPort {
+		return "traffic-port"
+	}
+	return strconv.Itoa(int(check.Port))
+}
+
+// probe is also the form that a Classic health check's target takes.
+func probe(check awsspec.HealthCheck) string {
+	if check.Protocol != awsspec.HTTP && check.Protocol != awsspec.HTTPS {
+		check.Path = ""
+	}
+	return fmt.Sprintf("%s:%s%s", check.Protocol, checkPort(check), check.Path)
+}
+
+// timeoutToSend leaves the timeout to AWS unless the current one would exceed the interval.
+func timeoutToSend(check awsspec.HealthCheck, current int32) *int32 {
+	if check.Timeout == 0 && current > check.Interval {
+		return aws.Int32(check.Interval - 1)
+	}
+	return unlessZero(check.Timeout)
+}
+
+func (s *networkSync) planHealthChecks(ctx context.Context) {
+	want := s.spec.Health
+	for _, listener := range s.spec.Listeners {
+		group := s.groupFor(listener)
+		if group == nil {
+			continue
+		}
+		have := group.check
+		var changed, dormant differences
+		differ(&changed, "probe", probe(have), probe(want))
+		differ(&changed, "interval", have.Interval, want.Interval)
+		differ(&changed, "healthy threshold", have.Healthy, want.Healthy)
+		// cloud-provider-aws leaves these two behind, and adoption must change no health check.
+		differ(&dormant, "unhealthy threshold", have.Unhealthy, want.Unhealthy)
+		if want.Timeout != 0 {
+			differ(&dormant, "timeout", have.Timeout, want.Timeout)
+		}
+		if len(changed) > 0 || s.hasOurName(*group) || (s.previous != nil && s.previous.Health != want) {
+			changed = append(changed, dormant...)
+		} else if len(dormant) > 0 {
+			warnf(ctx, "the health check of %s stays as cloud-provider-aws left it (not applied: %s); edit any healthcheck annotation to apply them all", group.resource(), dormant)
+		}
+		if len(changed) == 0 {
+			continue
+		}
+		s.step(providers.Modify, "health check of "+group.resource(), changed.String(), func(ctx context.Context) error {
+			_, err := s.elbv2.ModifyTargetGroup(ctx, &elbv2.ModifyTargetGroupInput{
+				TargetGroupArn:      &group.arn,
+				HealthCheckProtocol: v2types.ProtocolEnum(want.Protocol), HealthCheckPort: aws.String(checkPort(want)), HealthCheckPath: unlessZero(want.Path),
+				HealthCheckIntervalSeconds: &want.Interval, HealthCheckTimeoutSeconds: timeoutToSend(want, have.Timeout),
+				HealthyThresholdCount: &want.Healthy, UnhealthyThresholdCount: &want.Unhealthy,
+			})
+			return err
+		})
+	}
+}
+
+// planTargetAttributes reads attributes only for a Service that sets some.
+func (s *networkSync) planTargetAttributes(ctx context.Context, p *pool) error {
+	wanted := s.spec.TargetAttributes
+	if len(wanted) == 0 {
+		return nil
+	}
+	have := map[string]string{awsspec.PreserveClientIP: "true", awsspec.ProxyProtocolV2: "false"}
+	if p.arn != "" {
+		allowed, err := s.optional.try(readingAttributes, func() error {
+			out, err := s.elbv2.DescribeTargetGroupAttributes(ctx, &elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &p.arn})
+			if err == nil {
+				have = tagsFrom(out.Attributes, func(a v2types.TargetGroupAttribute) (_, _ *string) { return a.Key, a.Value })
+			}
+			return err
+		})
+		if !allowed {
+			warnLack(ctx, readingAttributes)
+		}
+		if err != nil || !allowed {
+			return err
+		}
+	}
+	changed := changedAttributes(have, wanted)
+	if len(changed) == 0 {
+		return nil
+	}
+	if s.optional.lacks(settingAttributes) {
+		warnLack(ctx, settingAttributes)
+		return nil
+	}
+	s.step(providers.Modify, "attributes of "+p.resource, changed.String(), func(ctx context.Context) error {
+		allowed, err := s.optional.try(settingAttributes, func() error {
+			list := tagList(wanted, func(k, v *string) v2types.TargetGroupAttribute { return v2types.TargetGroupAttribute{Key: k, Value: v} })
+			_, err := s.elbv2.ModifyTargetGroupAttributes(ctx, &elbv2.ModifyTargetGroupAttributesInput{TargetGroupArn: &p.arn, Attributes: list})
+			return err
+		})
+		if !allowed {
+			warnLack(ctx, settingAttributes)
+		}
+		return err
+	})
+	return nil
+}
