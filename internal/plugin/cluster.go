@@ -1,0 +1,124 @@
+package plugin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+	corev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/pager"
+)
+
+// cluster is an API server and the namespace that the user chose on it.
+type cluster struct {
+	client    corev1.CoreV1Interface
+	namespace string
+}
+
+func connectionFlags(command *cobra.Command) *genericclioptions.ConfigFlags {
+	flags := genericclioptions.NewConfigFlags(true)
+	flags.CacheDir = nil // there is no discovery to cache
+	flags.AddFlags(command.Flags())
+	return flags
+}
+
+func connect(flags *genericclioptions.ConfigFlags) (cluster, error) {
+	config, err := flags.ToRESTConfig()
+	if err != nil {
+		return cluster{}, err
+	}
+	namespace, _, err := flags.ToRawKubeConfigLoader().Namespace()
+	if err != nil {
+		return cluster{}, err
+	}
+	config.QPS = -1 // requests go one at a time
+	client, err := corev1.NewForConfig(config)
+	return cluster{client, namespace}, err
+}
+
+// targetFlags are those that a suggested command needs to reach the same cluster.
+func targetFlags(flags *genericclioptions.ConfigFlags) string {
+	var text string
+	for _, flag := range [][2]string{
+		{"kubeconfig", *flags.KubeConfig}, {"context", *flags.Context}, {"cluster", *flags.ClusterName}, {"server", *flags.APIServer},
+	} {
+		if name, value := flag[0], flag[1]; value != "" {
+			text += " --" + name + "=" + shellWord(value)
+		}
+	}
+	return text
+}
+
+var plainWord = regexp.MustCompile(`^[\w@:./-]+$`)
+
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+func oneService(_ *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return errors.New("name one Service, as NAME or service/NAME")
+	}
+	return nil
+}
+
+// service reads the Service that a user calls NAME or service/NAME.
+func (c cluster) service(ctx context.Context, typed string) (*v1.Service, error) {
+	name := strings.ToLower(strings.TrimSpace(typed))
+	if kind, rest, qualified := strings.Cut(name, "/"); qualified {
+		if !slices.Contains([]string{"service", "services", "svc"}, kind) {
+			return nil, fmt.Errorf("%.80q is not NAME or service/NAME; give a namespace with -n", typed)
+		}
+		name = rest
+	}
+	service, err := c.client.Services(c.namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("namespace %s: %w", c.namespace, err)
+	}
+	return service, nil
+}
+
+func (c cluster) services(ctx context.Context, selector string) ([]*v1.Service, error) {
+	services, err := listAll[*v1.Service](ctx, c.client.Services(c.namespace).List, metav1.ListOptions{LabelSelector: selector})
+	slices.SortFunc(services, func(a, b *v1.Service) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
+	})
+	return services, err
+}
+
+func (c cluster) nodes(ctx context.Context) ([]*v1.Node, error) {
+	return listAll[*v1.Node](ctx, c.client.Nodes().List, metav1.ListOptions{})
+}
+
+// events includes those of earlier Services with the same name.
+func (c cluster) events(ctx context.Context, service *v1.Service) ([]*v1.Event, error) {
+	about := fields.Set{"involvedObject.kind": "Service", "involvedObject.name": service.Name}
+	return listAll[*v1.Event](ctx, c.client.Events(service.Namespace).List, metav1.ListOptions{FieldSelector: about.String()})
+}
+
+// listAll reads page by page, and returns all items or none.
+func listAll[Item, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions) ([]Item, error) {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) { return list(ctx, options) })
+	var items []Item
+	err := pages.EachListItem(ctx, options, func(item runtime.Object) error {
+		items = append(items, item.(Item))
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return items, nil
+}

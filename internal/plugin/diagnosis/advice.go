@@ -1,0 +1,122 @@
+package diagnosis
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/condition"
+	"github.com/ballast/ballast/nodefilter"
+)
+
+const checkController = "Check that the controller is running, and read its log for this Service's name."
+
+type advisor struct {
+	Explanation
+	service      *v1.Service
+	kubectlFlags string
+}
+
+// kubectl puts the flags last, since kubectl refuses them before a plugin's name.
+func (a advisor) kubectl(words ...string) string {
+	return "kubectl " + strings.Join(words, " ") + a.kubectlFlags
+}
+
+func (a advisor) onService(verb string) string {
+	return a.kubectl(verb, "service/"+a.Name, "-n", a.Namespace)
+}
+
+func (a advisor) next() []string {
+	switch {
+	case !Relevant(a.service):
+		return []string{"To get a load balancer, set spec.type to LoadBalancer."}
+	case a.disagrees():
+		return append([]string{"Ask again in a minute. If nothing has changed: " + checkController}, a.curesForNodes()...)
+	}
+	switch a.Reason {
+	case condition.Ready:
+		return a.whenReady()
+	case condition.Provisioning:
+		return []string{
+			"Wait, since a cloud can take minutes: " + a.onService("wait --timeout=10m --for=condition="+condition.Type),
+			"If no new event comes: " + checkController,
+		}
+	case condition.NoEligibleNodes:
+		return append([]string{"Make one node eligible; the load balancer then recovers by itself."}, a.curesForNodes()...)
+	case condition.Rejected:
+		return []string{
+			"If the cause is in the Service, correct it, which brings a new attempt: " + a.onService("edit"),
+			"If it is elsewhere, remove it and then run: " + a.onService("ballast retry"),
+		}
+	case condition.ProviderError:
+		return []string{"The controller keeps trying. If the error lasts, remove its cause; to skip the wait after that: " + a.onService("ballast retry")}
+	case Deleting:
+		return a.whenDeleting()
+	}
+	if class := a.service.Spec.LoadBalancerClass; class != nil {
+		return []string{"If Ballast should serve it, run an instance with --lb-class=" + *class + ". Otherwise ask the controller of that class."}
+	}
+	return []string{checkController, "If an annotation hands the Service to another controller, ask that one."}
+}
+
+func (a advisor) whenReady() []string {
+	first := "Nothing."
+	if strings.Contains(a.Message, " Warning: ") {
+		first = "Attend to the warning above."
+	}
+	return []string{first + " If clients get no answer, check for ready pods: " +
+		a.kubectl("get endpointslices -l kubernetes.io/service-name="+a.Name, "-n", a.Namespace)}
+}
+
+func (a advisor) whenDeleting() []string {
+	var steps []string
+	if len(a.service.Finalizers) > 0 {
+		steps = append(steps, "Wait. The Service has these finalizers: "+strings.Join(a.service.Finalizers, ", ")+".")
+	}
+	if condition.Of(a.service) == nil {
+		return append(steps, "Ballast has finished with it or never served it, so ask the owners of the finalizers.")
+	}
+	return append(steps,
+		"If it lasts, remove the cause of any error above. "+checkController,
+		"Do not remove a load-balancer-cleanup finalizer by hand: the load balancer could stay, and be billed.")
+}
+
+// curesForNodes gives one cure for each reason that keeps a node out.
+func (a advisor) curesForNodes() []string {
+	switch {
+	case a.NodeCount == nil || a.NodeCount.Eligible > 0:
+		return nil
+	case a.NodeCount.Total == 0:
+		return []string{"The cluster has no nodes; add one."}
+	}
+	var cures []string
+	// Masters come last, as the least welcome cure.
+	reasons := slices.DeleteFunc(nodefilter.Reasons(), func(r nodefilter.Reason) bool { return r == nodefilter.ControlPlane })
+	for _, reason := range append(reasons, nodefilter.ControlPlane) {
+		if i := slices.IndexFunc(a.Nodes, func(node Node) bool { return node.Verdict == string(reason) }); i >= 0 {
+			cures = append(cures, a.cure(reason, a.Nodes[i]))
+		}
+	}
+	return cures
+}
+
+func (a advisor) cure(reason nodefilter.Reason, node Node) string {
+	switch reason {
+	case nodefilter.NotReady:
+		return "Repair an unready node: " + a.kubectl("describe node", node.Name)
+	case nodefilter.Cordoned:
+		return "Lift a cordon: " + a.kubectl("uncordon", node.Name)
+	case nodefilter.Tainted:
+		return fmt.Sprintf("Remove a node's taints (%s has %s), or name them in the controller's --lb-tolerate-taints.", node.Name, node.Detail)
+	case nodefilter.NotSelected:
+		return fmt.Sprintf("Label a node, or change the selector in the Service's annotations (%s %s).", node.Name, node.Detail)
+	case nodefilter.ExcludedByLabel:
+		return "Remove the label that excludes a node: " + a.kubectl("label node", node.Name, v1.LabelNodeExcludeBalancers+"-")
+	case nodefilter.ControlPlane:
+		return "If masters should carry traffic, as in a single-node cluster, run the controller with --lb-include-control-plane."
+	default:
+		return fmt.Sprintf("Add a node in place of %s (%s).", node.Name, reason)
+	}
+}

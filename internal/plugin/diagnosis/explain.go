@@ -1,0 +1,104 @@
+package diagnosis
+
+import (
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/condition"
+)
+
+// Evidence is what the plugin could read about one Service.
+type Evidence struct {
+	Service *v1.Service
+	Nodes   Listed[*v1.Node]
+	Events  Listed[*v1.Event]
+	// KubectlFlags end each suggested command. Each begins with a space.
+	KubectlFlags string
+}
+
+// Explanation is why a Service is in its state, and what to do next.
+type Explanation struct {
+	Summary
+	// Rules is nil if they could not be learnt. Nodes then follows the defaults.
+	Rules *condition.Rules `json:"rules"`
+	// Settings is Rules as the controller's flags.
+	Settings string `json:"-"`
+	// Nodes is nil if they could not be listed, or the Service wants none.
+	Nodes       []Node   `json:"nodes"`
+	NodesError  string   `json:"nodesError,omitempty"`
+	Events      []Event  `json:"events"`
+	EventsError string   `json:"eventsError,omitempty"`
+	Notes       []string `json:"notes,omitempty"`
+	Next        []string `json:"next"`
+}
+
+// Explain says what the evidence shows, and where it falls short.
+func Explain(evidence Evidence) Explanation {
+	service, nodes := evidence.Service, evidence.Nodes
+	e := Explanation{Summary: summarise(service)}
+	if j := judgeFor(service); wanted(service) {
+		if j.unlearnt == nil {
+			e.Rules, e.Settings = &j.rules, j.settings()
+		} else {
+			e.Notes = append(e.Notes, "The controller's settings could not be learnt: "+j.unlearnt.Error()+".")
+		}
+		if nodes.Err == nil {
+			e.judgeNodes(j, nodes.Items)
+		} else {
+			e.NodesError = nodes.Err.Error()
+		}
+	}
+	if err := evidence.Events.Err; err == nil {
+		e.Events = recent(service, evidence.Events.Items)
+	} else {
+		e.EventsError = err.Error()
+	}
+	e.Next = advisor{e, service, evidence.KubectlFlags}.next()
+	return e
+}
+
+// What the verdicts cannot show.
+const (
+	graceNote = "An unready node counts as out here, but the controller keeps a backend for --lb-unready-grace (10s by default) " +
+		"after it turns unready. The plugin cannot see that setting or its timers."
+	lastResortNote = "Whether unready, cordoned or tainted nodes get traffic as a last resort, and whether the address stays, " +
+		"depends on --lb-on-no-nodes, which the plugin cannot see. The condition's message says if a last resort is in use."
+	earlierVersionNote = "Nodes are judged for a rejected Service as it is written now. Its load balancer follows the last version that was accepted, " +
+		"whose selector or traffic policy may differ."
+	disagreementNote = "The condition and these verdicts disagree on whether any node is eligible. " +
+		"The controller may be catching up, following an earlier version of the Service, or not running."
+)
+
+func (e *Explanation) judgeNodes(j judge, nodes []*v1.Node) {
+	e.Nodes = j.verdicts(nodes)
+	note := func(applies bool, text string) {
+		if applies {
+			e.Notes = append(e.Notes, text)
+		}
+	}
+	if j.badSelector != nil {
+		note(true, "The verdicts leave out the Service's node selector: "+j.badSelector.Error())
+	}
+	if j.unlearnt != nil {
+		return
+	}
+	e.NodeCount = j.count(nodes)
+	starved, inGrace := e.NodeCount.Eligible == 0, slices.ContainsFunc(nodes, j.mayBeInGrace)
+	note(inGrace, graceNote)
+	note(starved && slices.ContainsFunc(nodes, func(node *v1.Node) bool { return j.exclude(node).LastResort() }), lastResortNote)
+	note(mayFollowEarlierVersion(e.Summary), earlierVersionNote)
+	note(e.disagrees(), disagreementNote)
+}
+
+func (e Explanation) disagrees() bool {
+	if e.NodeCount == nil {
+		return false
+	}
+	starved := e.NodeCount.Eligible == 0
+	return starved && e.Reason == condition.Ready || !starved && e.Reason == condition.NoEligibleNodes
+}
+
+func mayFollowEarlierVersion(s Summary) bool {
+	return s.Reason == condition.Rejected && len(s.Addresses) > 0
+}

@@ -1,0 +1,126 @@
+// Package diagnosis turns a Service, the nodes and the events into what the
+// plugin says of them. It makes no request. Its JSON names are the plugin's
+// -o json and -o yaml, which scripts rely on.
+package diagnosis
+
+import (
+	"fmt"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/ballast/ballast/internal/condition"
+)
+
+// Deleting stands in for the condition's reason while a load balancer awaits deletion.
+const Deleting = "Deleting"
+
+// Listed is the outcome of a list request, which the user may not be allowed.
+type Listed[T any] struct {
+	Items []T
+	Err   error
+}
+
+// Summary is a Service's state.
+type Summary struct {
+	Namespace string                 `json:"namespace"`
+	Name      string                 `json:"name"`
+	Created   metav1.Time            `json:"created"`
+	Addresses []string               `json:"addresses"`
+	Ready     metav1.ConditionStatus `json:"ready"`
+	Reason    string                 `json:"reason,omitempty"`
+	Message   string                 `json:"message"`
+	// NodeCount is nil unless both the nodes and the controller's rules are known.
+	NodeCount *NodeCount `json:"nodeCount,omitempty"`
+}
+
+// NodeCount is how many of the cluster's nodes are eligible.
+type NodeCount struct {
+	Eligible int `json:"eligible"`
+	Total    int `json:"total"`
+}
+
+// Relevant reports whether a Service wants a load balancer, or still has one of Ballast's.
+func Relevant(service *v1.Service) bool {
+	return service.Spec.Type == v1.ServiceTypeLoadBalancer || condition.Of(service) != nil
+}
+
+func wanted(service *v1.Service) bool {
+	return service.Spec.Type == v1.ServiceTypeLoadBalancer && service.DeletionTimestamp == nil
+}
+
+func summarise(service *v1.Service) Summary {
+	s := Summary{Namespace: service.Namespace, Name: service.Name, Created: service.CreationTimestamp, Addresses: []string{}, Ready: metav1.ConditionUnknown}
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		s.Addresses = append(s.Addresses, slices.DeleteFunc([]string{ingress.IP, ingress.Hostname}, func(a string) bool { return a == "" })...)
+	}
+	c := condition.Of(service)
+	if c != nil {
+		s.Ready, s.Reason = c.Status, c.Reason
+		s.Message, _, _ = condition.Split(c.Message) // learnRules reports unreadable rules
+	}
+	switch {
+	case !Relevant(service):
+		s.Message = fmt.Sprintf("The Service has type %s, so it has no load balancer.", service.Spec.Type)
+	case !wanted(service):
+		s.Ready, s.Reason, s.Message = metav1.ConditionFalse, Deleting, whyDeleting(service, s)
+	case c == nil && service.Spec.LoadBalancerClass != nil:
+		s.Message = fmt.Sprintf("The Service has loadBalancerClass %s and no %s condition: another controller serves that class, or none does.", *service.Spec.LoadBalancerClass, condition.Type)
+	case c == nil:
+		s.Message = "The Service has no " + condition.Type + " condition: Ballast is not running, has yet to reach it, or leaves it to another controller."
+	}
+	return s
+}
+
+func whyDeleting(service *v1.Service, shown Summary) string {
+	text := "The Service is being deleted."
+	if service.DeletionTimestamp == nil {
+		text = fmt.Sprintf("The Service now has type %s, and its load balancer has yet to be deleted.", service.Spec.Type)
+	}
+	if shown.Reason == condition.ProviderError {
+		text += " " + shown.Message
+	}
+	return text
+}
+
+// Overview is the state of many Services.
+type Overview struct {
+	Items []Summary `json:"items"`
+	Notes []string  `json:"notes,omitempty"`
+}
+
+// Survey summarises services. Those with the same criteria share one pass over the nodes.
+func Survey(services []*v1.Service, nodes Listed[*v1.Node]) Overview {
+	overview := Overview{Items: []Summary{}}
+	note := func(text string) {
+		if !slices.Contains(overview.Notes, text) {
+			overview.Notes = append(overview.Notes, text)
+		}
+	}
+	counts := map[string]*NodeCount{}
+	for _, service := range services {
+		summary := summarise(service)
+		switch j := judgeFor(service); {
+		case !wanted(service):
+		case nodes.Err != nil:
+			note("Eligible nodes are unknown: " + nodes.Err.Error())
+		case j.unlearnt != nil:
+			note("Where eligible nodes are unknown, the controller's settings could not be learnt: " + j.unlearnt.Error() + ".")
+		default:
+			key := j.key()
+			if counts[key] == nil {
+				counts[key] = j.count(nodes.Items)
+				if slices.ContainsFunc(nodes.Items, j.mayBeInGrace) {
+					note(graceNote)
+				}
+			}
+			summary.NodeCount = counts[key]
+			if mayFollowEarlierVersion(summary) {
+				note(earlierVersionNote)
+			}
+		}
+		overview.Items = append(overview.Items, summary)
+	}
+	return overview
+}

@@ -1,0 +1,114 @@
+package plugin
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/ballast/ballast/internal/plugin/diagnosis"
+)
+
+const indent = "  "
+
+func explainCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "explain SERVICE",
+		Short:   "Say why a Service is in its state, with each node's verdict, recent events and what to do next",
+		Example: "  kubectl ballast explain web -n shop",
+		Args:    oneService,
+	}
+	connection, output := connectionFlags(command), outputFlag(command)
+	command.RunE = func(command *cobra.Command, args []string) error {
+		c, err := connect(connection)
+		if err != nil {
+			return err
+		}
+		evidence := diagnosis.Evidence{KubectlFlags: targetFlags(connection)}
+		if evidence.Service, err = c.service(command.Context(), args[0]); err != nil {
+			return err
+		}
+		evidence.Nodes.Items, evidence.Nodes.Err = c.nodes(command.Context())
+		evidence.Events.Items, evidence.Events.Err = c.events(command.Context(), evidence.Service)
+		return show(command, *output, diagnosis.Explain(evidence), describeExplanation)
+	}
+	return command
+}
+
+func describeExplanation(p *page, e diagnosis.Explanation) {
+	ready := string(e.Ready)
+	if e.Reason != "" {
+		ready += " (" + e.Reason + ")"
+	}
+	p.table("", [][]string{
+		{"Service:", e.Namespace + "/" + e.Name},
+		{"Address:", addresses(e.Summary)},
+		{"Ready:", ready},
+		{"Why:", e.Message},
+	})
+	describeNodes(p, e)
+	describeEvents(p, e)
+	describeList(p, "Notes:", e.Notes)
+	describeList(p, "Next:", e.Next)
+}
+
+func describeNodes(p *page, e diagnosis.Explanation) {
+	switch {
+	case e.NodesError != "":
+		p.line("")
+		p.line("Nodes: unknown: " + e.NodesError)
+		return
+	case e.Nodes == nil:
+		return
+	}
+	p.line("")
+	if e.Rules != nil {
+		p.line(fmt.Sprintf("Nodes: %s eligible, by the controller's settings (%s)", nodeCount(e.Summary), e.Settings))
+	} else {
+		p.line("Nodes: could not learn the controller's settings, so these verdicts assume the defaults")
+	}
+	if len(e.Nodes) == 0 {
+		return
+	}
+	rows := [][]string{{"NAME", "VERDICT", "DETAIL"}}
+	for _, node := range e.Nodes {
+		rows = append(rows, []string{node.Name, node.Verdict, node.Detail})
+	}
+	p.table(indent, rows)
+}
+
+func describeEvents(p *page, e diagnosis.Explanation) {
+	p.line("")
+	if e.EventsError != "" {
+		p.line("Events: unknown: " + e.EventsError)
+		return
+	}
+	if len(e.Events) == 0 {
+		p.line("Events: none; the API server keeps them for an hour by default")
+		return
+	}
+	rows := [][]string{{"AGE", "TYPE", "REASON", "MESSAGE"}}
+	for _, event := range e.Events {
+		when, message := age(event.LastSeen), event.Message
+		if event.Count > 1 {
+			when += fmt.Sprintf(" (x%d)", event.Count)
+		}
+		if event.EarlierService {
+			message = "(earlier Service of this name) " + message
+		}
+		rows = append(rows, []string{when, event.Type, cmp.Or(event.Reason, none), message})
+	}
+	p.line("Events:")
+	p.table(indent, rows)
+}
+
+func describeList(p *page, heading string, items []string) {
+	if len(items) == 0 {
+		return
+	}
+	p.line("")
+	p.line(heading)
+	for _, item := range items {
+		p.line(indent + "- " + item)
+	}
+}

@@ -1,0 +1,117 @@
+// Package lint checks manifests with the providers' own parsers, and no cluster.
+package lint
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/annotation"
+	"github.com/ballast/ballast/internal/spec/awsspec"
+	"github.com/ballast/ballast/internal/spec/gcespec"
+	"github.com/ballast/ballast/internal/spec/localspec"
+)
+
+// Severity says what a finding means for its Service.
+type Severity string
+
+const (
+	// Fault is input that cannot be read, or that the API server or Ballast would refuse.
+	Fault Severity = "fault"
+	// Warning is a Service that would be served, but not quite as written.
+	Warning Severity = "warning"
+	// Skipped is a LoadBalancer Service that another controller would serve.
+	Skipped Severity = "skipped"
+)
+
+// Finding is one thing to say of a file, a document or a Service.
+type Finding struct {
+	File string `json:"file"`
+	// Document counts from 1, and leaves out empty ones.
+	Document int      `json:"document,omitempty"`
+	Service  string   `json:"service,omitempty"`
+	Severity Severity `json:"severity"`
+	Message  string   `json:"message"`
+}
+
+// Report is the result of a run.
+type Report struct {
+	Provider string `json:"provider"`
+	Objects  int    `json:"objects"`
+	// Checked counts the Services that reached the provider's parser.
+	Checked  int       `json:"checked"`
+	Findings []Finding `json:"findings"`
+}
+
+// Count returns the number of findings with that severity.
+func (r Report) Count(severity Severity) (n int) {
+	for _, finding := range r.Findings {
+		if finding.Severity == severity {
+			n++
+		}
+	}
+	return n
+}
+
+type provider struct {
+	catalog *annotation.Catalog
+	lint    func(*v1.Service) (warnings []string, err error)
+	// classes are served without --lb-class.
+	classes []string
+	// leavesTo names the controller that the provider leaves a Service to, if any.
+	leavesTo func(*v1.Service) string
+}
+
+var providers = map[string]provider{
+	"aws":   {&awsspec.Catalog, awsspec.Lint, nil, awsLeavesTo},
+	"gce":   {&gcespec.Catalog, gcespec.Lint, []string{gcespec.ExternalClass, gcespec.InternalClass}, gceLeavesTo},
+	"local": {&localspec.Catalog, localspec.Lint, nil, func(*v1.Service) string { return "" }},
+}
+
+func awsLeavesTo(service *v1.Service) string {
+	if kind, sure := awsspec.KindOf(service); kind == awsspec.Elsewhere && sure {
+		return "the AWS Load Balancer Controller"
+	}
+	return ""
+}
+
+func gceLeavesTo(service *v1.Service) string {
+	if scheme, _ := gcespec.SchemeOf(service); gcespec.ClaimedByIngressGCE(service, scheme) && !gcespec.Inherited(service) {
+		return "ingress-gce"
+	}
+	return ""
+}
+
+// Linter checks manifests for one provider.
+type Linter struct {
+	name string
+	provider
+}
+
+// New returns a linter for Services with no class, or with one of classes.
+func New(providerName string, classes []string) (Linter, error) {
+	name, err := annotation.OneOf(slices.Sorted(maps.Keys(providers))...)(strings.TrimSpace(providerName))
+	if err != nil {
+		return Linter{}, err
+	}
+	linter := Linter{name, providers[name]}
+	linter.classes = slices.Clone(linter.classes)
+	for _, class := range classes {
+		linter.classes = append(linter.classes, strings.TrimSpace(class))
+	}
+	return linter, nil
+}
+
+// place is where in the input a run has got to.
+type place struct {
+	Linter
+	report *Report
+	at     Finding
+}
+
+func (p place) say(severity Severity, message string) {
+	p.at.Severity, p.at.Message = severity, message
+	p.report.Findings = append(p.report.Findings, p.at)
+}

@@ -1,0 +1,98 @@
+package plugin
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/duration"
+
+	"github.com/ballast/ballast/internal/plugin/diagnosis"
+)
+
+const none = "<none>"
+
+func statusCommand() *cobra.Command {
+	command := &cobra.Command{
+		Use:     "status",
+		Short:   "List LoadBalancer Services with address, readiness, reason and eligible nodes",
+		Example: "  kubectl ballast status -A",
+		Args:    cobra.NoArgs,
+	}
+	connection, output := connectionFlags(command), outputFlag(command)
+	everywhere := command.Flags().BoolP("all-namespaces", "A", false, "List the Services of every namespace")
+	selector := command.Flags().StringP("selector", "l", "", "List only Services with these labels")
+	command.RunE = func(command *cobra.Command, _ []string) error {
+		c, err := connect(connection)
+		if err != nil {
+			return err
+		}
+		where := "in namespace " + c.namespace
+		if *everywhere {
+			c.namespace, where = metav1.NamespaceAll, "in any namespace"
+		}
+		services, err := c.services(command.Context(), *selector)
+		if err != nil {
+			return err
+		}
+		services = slices.DeleteFunc(services, func(s *v1.Service) bool { return !diagnosis.Relevant(s) })
+		var nodes diagnosis.Listed[*v1.Node]
+		if len(services) > 0 {
+			nodes.Items, nodes.Err = c.nodes(command.Context())
+		}
+		overview := diagnosis.Survey(services, nodes)
+		err = show(command, *output, overview, func(p *page, o diagnosis.Overview) { describeOverview(p, o, *everywhere) })
+		if *output == "" {
+			if len(services) == 0 {
+				remark(command, "No LoadBalancer Services found "+where+".")
+			}
+			for _, note := range overview.Notes {
+				remark(command, "Note: "+note)
+			}
+		}
+		return err
+	}
+	return command
+}
+
+func describeOverview(p *page, overview diagnosis.Overview, withNamespace bool) {
+	if len(overview.Items) == 0 {
+		return
+	}
+	rows := [][]string{{"NAMESPACE", "NAME", "ADDRESS", "READY", "REASON", "NODES", "AGE"}}
+	for _, s := range overview.Items {
+		rows = append(rows, []string{s.Namespace, s.Name, addresses(s), string(s.Ready), cmp.Or(s.Reason, none), nodeCount(s), age(s.Created)})
+	}
+	if !withNamespace {
+		for i := range rows {
+			rows[i] = rows[i][1:]
+		}
+	}
+	p.table("", rows)
+}
+
+func addresses(s diagnosis.Summary) string { return cmp.Or(strings.Join(s.Addresses, ","), none) }
+
+func nodeCount(s diagnosis.Summary) string {
+	switch {
+	case s.NodeCount != nil:
+		return fmt.Sprintf("%d/%d", s.NodeCount.Eligible, s.NodeCount.Total)
+	case s.Reason == diagnosis.Deleting:
+		return "-"
+	default:
+		return "?"
+	}
+}
+
+func age(since metav1.Time) string {
+	if since.IsZero() {
+		return "<unknown>"
+	}
+	// The cluster's clock may be ahead of this one.
+	return duration.HumanDuration(max(0, time.Since(since.Time)))
+}

@@ -1,0 +1,67 @@
+// Package ballastspec declares the annotations that mean the same with every provider.
+package ballastspec
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/annotation"
+	"github.com/ballast/ballast/internal/condition"
+	"github.com/ballast/ballast/nodefilter"
+	"github.com/ballast/ballast/providers"
+)
+
+const prefix = "ballast.dev/"
+
+// Catalog holds the annotations that the controller itself reads.
+var Catalog annotation.Catalog
+
+func init() {
+	annotation.Define(&Catalog, annotation.Doc{
+		Key:     providers.NodeSelectorAnnotation,
+		Values:  "label selector, such as `pool=edge,zone in (a,b)`",
+		Default: "all nodes",
+		Help:    "Only matching nodes are backends. It has no effect under `--lb-same-nodes`.",
+	}, annotation.Text)
+	annotation.Define(&Catalog, annotation.Doc{
+		Key:    condition.RetryAnnotation,
+		Values: "any text",
+		Help:   "A new value earns a rejected Service one more attempt. `kubectl ballast retry` sets it.",
+	}, annotation.Text)
+}
+
+// Lint checks Ballast's own annotations. Keys that the provider's catalog holds,
+// or has a hint for, are left to the provider.
+func Lint(service *v1.Service, provider *annotation.Catalog) (warnings []string, err error) {
+	r := Catalog.Read(service.Annotations)
+	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
+		if strings.HasPrefix(strings.ToLower(key), prefix) && !recognises(&Catalog, key) && !recognises(provider, key) {
+			r.Warn(fmt.Sprintf("annotation %.100s is unknown with this provider and has no effect; those that begin with %s are %s",
+				key, prefix, strings.Join(ownKeys(provider), ", ")))
+		}
+	}
+	if _, err := (nodefilter.Settings{}).For(service, nil); err != nil {
+		r.Fault(err)
+	}
+	return r.Warnings(), r.Err()
+}
+
+// recognises reports whether key is in the catalog, or near enough for a hint.
+func recognises(catalog *annotation.Catalog, key string) bool {
+	return slices.ContainsFunc(catalog.Docs(), func(doc annotation.Doc) bool { return doc.Key == key }) ||
+		len(catalog.Read(map[string]string{key: ""}).Warnings()) > 0
+}
+
+func ownKeys(provider *annotation.Catalog) []string {
+	var keys []string
+	for _, doc := range slices.Concat(Catalog.Docs(), provider.Docs()) {
+		if strings.HasPrefix(doc.Key, prefix) {
+			keys = append(keys, doc.Key)
+		}
+	}
+	return keys
+}
