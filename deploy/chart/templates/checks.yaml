@@ -1,0 +1,34 @@
+{{- /* What the schema cannot say, or cannot explain. */ -}}
+
+{{- /* The roles and probes depend on these flags, so they must come from values. */ -}}
+{{- $valueFor := dict
+  "cloud-provider" "provider"
+  "cloud-config" "cloudConfig"
+  "controllers" "serviceControllerOnly"
+  "leader-elect" "replicas"
+  "leader-elect-resource-name" "serviceControllerOnly"
+  "leader-elect-resource-namespace" "serviceControllerOnly"
+  "secure-port" "securePort"
+  "use-service-account-credentials" "useServiceAccountCredentials"
+  "lb-class" "loadBalancerClass"
+  "lb-dry-run" "dryRun"
+  "lb-owner-id" "ownerID" -}}
+{{- range .Values.extraArgs -}}
+  {{- $flag := regexFind "[^-][^= ]*" . | replace "_" "-" -}}
+  {{- with get $valueFor $flag -}}
+    {{- fail (printf "extraArgs: the chart decides --%s; see the value %s" $flag .) -}}
+  {{- end -}}
+{{- end -}}
+
+{{- if and .Values.cloudConfig.content .Values.cloudConfig.existingSecret -}}
+  {{- fail "cloudConfig: set content or existingSecret, not both" -}}
+{{- end -}}
+
+{{- with .Values.workloadIdentity -}}
+  {{- if or (and .aws.roleARN (ne $.Values.provider "aws")) (and .gce.provider (ne $.Values.provider "gce")) -}}
+    {{- fail (printf "workloadIdentity: the provider is %s, so set only workloadIdentity.%s" $.Values.provider $.Values.provider) -}}
+  {{- end -}}
+  {{- if and .gce.serviceAccount (not .gce.provider) -}}
+    {{- fail "workloadIdentity.gce.serviceAccount needs workloadIdentity.gce.provider; on GKE, use serviceAccount.annotations" -}}
+  {{- end -}}
+{{- end -}}

@@ -1,0 +1,108 @@
+# aws or gce. Required.
+provider: ""
+
+# Run only the service controller, with a lease of its own, beside the existing
+# cloud-controller-manager. Turn that one's service controller off first.
+serviceControllerOnly: false
+
+# Serve only this loadBalancerClass (--lb-class). Implies serviceControllerOnly,
+# and leaves Services without a class to whoever has them now.
+loadBalancerClass: ""
+
+# Log what would change and write nothing (--lb-dry-run): one Pod with a
+# read-only role, and no lease, port or monitoring.
+dryRun: false
+
+# Give each controller its own account in kube-system (--use-service-account-credentials).
+useServiceAccountCredentials: false
+
+# Marks this cluster's load balancers (--lb-owner-id), and must never change.
+# Empty means the UID of the kube-system namespace.
+ownerID: ""
+
+# More flags, each as --name=value.
+extraArgs: []
+
+# No image is published. Build the Dockerfile and name your copy here.
+image:
+  repository: ballast
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+cloudConfig:
+  # The file's text, which the chart keeps in a Secret. With none, the provider
+  # asks the instance's metadata.
+  content: ""
+  # Or a Secret of your own, in the release's namespace.
+  existingSecret: ""
+  key: cloud.conf
+
+# Exchange the Pod's token for cloud credentials. No webhook is needed.
+workloadIdentity:
+  aws:
+    roleARN: ""
+  gce:
+    # projects/NUMBER/locations/global/workloadIdentityPools/POOL/providers/NAME
+    provider: ""
+    # The email of a Google service account to act as, if any.
+    serviceAccount: ""
+
+serviceAccount:
+  annotations: {}
+
+monitoring:
+  # These two need the Prometheus operator.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard: false
+  interval: 30s
+  # Added to all three, for the selectors of your Prometheus and Grafana.
+  labels: {}
+
+replicas: 2
+priorityClassName: system-cluster-critical
+
+# The control-plane nodes are usually the ones whose cloud role may change load
+# balancers. Turn this off with workload identity, and on a managed cluster.
+onControlPlane: true
+
+# Works before the Pod network does, and reaches the instance's metadata.
+hostNetwork: true
+
+# Serves /healthz and /metrics. 0 means 10258, or 10268 beside another manager.
+securePort: 0
+
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+# A new node is tainted until a cloud-controller-manager has initialised it.
+tolerations:
+  - key: node.cloudprovider.kubernetes.io/uninitialized
+    operator: Exists
+    effect: NoSchedule
+  - key: node.kubernetes.io/not-ready
+    operator: Exists
+    effect: NoSchedule
+  - key: node-role.kubernetes.io/control-plane
+    operator: Exists
+    effect: NoSchedule
+  - key: CriticalAddonsOnly
+    operator: Exists
+
+nodeSelector: {}
+# Empty means that the replicas prefer different nodes.
+affinity: {}
+podAnnotations: {}
+podLabels: {}
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []

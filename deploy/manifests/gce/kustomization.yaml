@@ -1,0 +1,5 @@
+# Generated from deploy/chart by make manifests. Do not edit.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ballast.yaml
