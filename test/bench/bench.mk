@@ -1,0 +1,20 @@
+.PHONY: bench bench-large bench-proxy bench-programs soak
+
+bench-programs:
+	go build -tags bench -o bin/bench/ ./test/bench/manager ./test/bench/controllers
+
+bench: bench-programs ## Measure Ballast beside the stock controller; FLAGS=-help lists the options
+	assets=$$(scripts/control-plane); \
+	bin/bench/controllers -assets "$$assets" $(FLAGS)
+
+bench-large: bench-programs ## Measure Ballast at 10,000 Services and 5,000 nodes
+	assets=$$(scripts/control-plane); \
+	bin/bench/controllers -assets "$$assets" -scenarios large -name large $(FLAGS)
+
+bench-proxy: ## Measure the local provider's proxy beside haproxy, which must be installed
+	go run -tags bench ./test/bench/proxy $(FLAGS)
+
+soak: ## Run 10,000 model histories, then kill real replicas under churn
+	go test ./servicecontroller -run TestModel -rapid.checks=10000 -timeout 60m
+	assets=$$(scripts/control-plane); \
+	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets go test -tags soak -count=1 -v -timeout 30m ./test/soak $(FLAGS)
