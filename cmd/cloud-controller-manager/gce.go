@@ -1,0 +1,5 @@
+//go:build !nogce
+
+package main
+
+import _ "github.com/ballast/ballast/providers/gce"

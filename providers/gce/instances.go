@@ -1,0 +1,111 @@
+package gce
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	compute "google.golang.org/api/compute/v1"
+	v1 "k8s.io/api/core/v1"
+	cloudprovider "k8s.io/cloud-provider"
+)
+
+func (p *provider) InstanceExists(ctx context.Context, node *v1.Node) (bool, error) {
+	_, _, err := p.instanceOfNode(ctx, node)
+	if err == cloudprovider.InstanceNotFound { //nolint:errorlint // only the bare error means gone
+		return false, nil
+	}
+	return err == nil, err
+}
+
+func (p *provider) InstanceShutdown(ctx context.Context, node *v1.Node) (bool, error) {
+	_, found, err := p.instanceOfNode(ctx, node)
+	if err != nil {
+		return false, err
+	}
+	return slices.Contains([]string{"TERMINATED", "STOPPED", "SUSPENDED"}, found.Status), nil
+}
+
+func (p *provider) InstanceMetadata(ctx context.Context, node *v1.Node) (*cloudprovider.InstanceMetadata, error) {
+	project, found, err := p.instanceOfNode(ctx, node)
+	if err != nil {
+		return nil, err
+	}
+	zone := lastPart(found.Zone)
+	return &cloudprovider.InstanceMetadata{
+		ProviderID:    fmt.Sprintf("%s://%s/%s/%s", providerName, project, zone, found.Name),
+		InstanceType:  lastPart(found.MachineType),
+		NodeAddresses: p.addressesOf(found),
+		Zone:          zone,
+		Region:        regionOf(zone),
+	}, nil
+}
+
+// instanceOfNode returns InstanceNotFound only when Compute Engine says so of
+// the VM itself, because the node controller then deletes the Node.
+func (p *provider) instanceOfNode(ctx context.Context, node *v1.Node) (project string, found *compute.Instance, err error) {
+	e, err := p.locate(ctx)
+	if err != nil {
+		return "", nil, err
+	}
+	if node.Spec.ProviderID == "" {
+		found, err = p.instanceByName(ctx, e, node)
+		return e.project, found, err
+	}
+	project, zone, name, ok := parseProviderID(node.Spec.ProviderID)
+	if !ok {
+		return "", nil, fmt.Errorf("node %s has provider ID %.80q: want gce://PROJECT/ZONE/INSTANCE", node.Name, node.Spec.ProviderID)
+	}
+	found, err = read(ctx, e.client, "instances.get", e.api.Instances.Get(project, zone, name))
+	// An unknown project or a wrong endpoint answers 404 too.
+	if isNotFound(err) && strings.Contains(err.Error(), "/instances/"+name) && matches(err, func(e *apiError) bool { return e.is("notFound") }) {
+		return "", nil, cloudprovider.InstanceNotFound
+	}
+	return project, found, err
+}
+
+func (p *provider) instanceByName(ctx context.Context, e *environment, node *v1.Node) (*compute.Instance, error) {
+	name := hostName(node.Name)
+	found, err := e.search(ctx, []string{name}, func(string) bool { return true })
+	if err != nil {
+		return nil, err
+	}
+	if len(found[name]) == 0 {
+		return nil, cloudprovider.InstanceNotFound
+	}
+	var candidates []instance
+	for _, match := range found[name] {
+		candidates = append(candidates, instanceOf(match))
+	}
+	zone, ok := p.pickZone(e, node, candidates)
+	if !ok {
+		return nil, fmt.Errorf("several zones have a VM named %s: give the node a provider ID", name)
+	}
+	return found[name][slices.IndexFunc(candidates, func(c instance) bool { return c.zone == zone })], nil
+}
+
+// addressesOf counts an external IPv6 address as internal too, since it is the
+// one on the interface.
+func (p *provider) addressesOf(found *compute.Instance) []v1.NodeAddress {
+	var ipv4, ipv6 []v1.NodeAddress
+	add := func(to *[]v1.NodeAddress, kind v1.NodeAddressType, ip string) {
+		if ip != "" {
+			*to = append(*to, v1.NodeAddress{Type: kind, Address: ip})
+		}
+	}
+	for _, nic := range found.NetworkInterfaces {
+		add(&ipv4, v1.NodeInternalIP, nic.NetworkIP)
+		for _, access := range nic.AccessConfigs {
+			add(&ipv4, v1.NodeExternalIP, access.NatIP)
+		}
+		add(&ipv6, v1.NodeInternalIP, nic.Ipv6Address)
+		for _, access := range nic.Ipv6AccessConfigs {
+			add(&ipv6, v1.NodeInternalIP, access.ExternalIpv6)
+		}
+	}
+	if p.config.StackType == "IPV6" {
+		return append(ipv6, ipv4...)
+	}
+	return append(ipv4, ipv6...)
+}

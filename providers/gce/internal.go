@@ -1,0 +1,67 @@
+package gce
+
+import (
+	"context"
+	"slices"
+
+	compute "google.golang.org/api/compute/v1"
+
+	"github.com/ballast/ballast/internal/spec/gcespec"
+)
+
+// planInternal orders the steps so that all that can be made while the old rule
+// serves is made first.
+func (s *session) planInternal(ctx context.Context) error {
+	name := s.backendName()
+	rules := s.compareRules([]*compute.ForwardingRule{s.internalRule(name)}, "")
+	s.planRuleLabels(rules.kept)
+	if len(rules.missing) > 0 {
+		if err := s.planHold(ctx); err != nil {
+			return err
+		}
+	}
+	// The check goes before the groups, because deletion takes it as the sign of them.
+	if err := s.planCheck(ctx); err != nil {
+		return err
+	}
+	backend, previous, err := s.observeBackends(ctx, name)
+	if err != nil {
+		return err
+	}
+	groups, err := s.planGroups(ctx, append(zonesOfBackend(backend), zonesOfBackend(previous)...))
+	if err != nil {
+		return err
+	}
+	// A backend service cannot change its protocol while a rule refers to it.
+	if backend != nil && backend.Protocol != s.backendProtocol() {
+		s.planRuleRemovals(rules.stale)
+		s.planBackend(name, backend, groups)
+	} else {
+		s.planBackend(name, backend, groups)
+		s.planRuleRemovals(rules.stale)
+	}
+	s.planRuleAdditions(rules.missing)
+	if err := s.planFirewall(ctx, s.wantedTrafficFirewall()); err != nil {
+		return err
+	}
+	s.leaveInternal(name, backend, previous)
+	if err := s.planLeftovers(ctx); err != nil {
+		return err
+	}
+	s.planRelease()
+	s.planAnnotations("", name)
+	return nil
+}
+
+// leaveInternal notes the shared resources that the steps stop using.
+func (s *session) leaveInternal(name string, backend, previous *compute.BackendService) {
+	for _, other := range s.sharedBackends() {
+		if other != name && (previous != nil && previous.Name == other || s.interrupted()) {
+			s.leave(shared{kind: sharedBackend, name: other})
+		}
+	}
+	usesShared := func(b *compute.BackendService) bool { return b != nil && checkOfBackend(b) == s.sharedCheck() }
+	if s.spec.Local && (s.interrupted() || slices.ContainsFunc([]*compute.BackendService{backend, previous}, usesShared)) {
+		s.leave(shared{kind: sharedCheck, scheme: gcespec.Internal})
+	}
+}
