@@ -130,7 +130,7 @@ func (j *job) admitsBalancer(group *securityGroup) bool {
 		if _, balancer := describedFor(description); balancer == j.names.balancer {
 			return true
 		}
-		if j.classic != nil && slices.Contains(j.classic.SecurityGroups, r.source) {
+		if slices.Contains(j.access.groups, r.source) || (j.classic != nil && slices.Contains(j.classic.SecurityGroups, r.source)) {
 			return true
 		}
 	}

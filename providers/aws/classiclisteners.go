@@ -72,7 +72,7 @@ func (s *classicSync) planListeners() {
 		case !exists:
 			s.step(providers.Add, listenerResource(want.Protocol, want.Port), want.destination(), func(ctx context.Context) error { return s.createListener(ctx, want) })
 		case have.Listener != want.Listener:
-			detail := fmt.Sprintf("replaced by %s %s", want.Protocol, want.destination())
+			detail := fmt.Sprintf("made again as %s, %s", want.Protocol, want.destination())
 			s.step(providers.Modify, listenerResource(have.Protocol, have.Port), detail, func(ctx context.Context) error { return s.replaceListener(ctx, have, want) })
 		case !s.isCurrent(listener):
 			s.step(providers.Modify, listenerResource(have.Protocol, have.Port), "certificate "+want.certificate, func(ctx context.Context) error { return s.swapCertificate(ctx, have, want) })

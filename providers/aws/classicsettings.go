@@ -25,6 +25,7 @@ func (s *classicSync) planPolicies() {
 	if s.spec.TLSPolicy == "" {
 		return
 	}
+	// A listener that is made again loses its policies, and one with a new certificate may be.
 	name := tlsPolicyPrefix + s.spec.TLSPolicy
 	bare := slices.DeleteFunc(slices.Clone(s.spec.Listeners), func(l awsspec.Listener) bool {
 		return !l.Secure() || (s.isCurrent(l) && slices.Contains(s.descriptionAt(l.Port).PolicyNames, name))

@@ -125,10 +125,12 @@ func (e ruleEditor) grant(ctx context.Context, group string, add rules) error {
 		return err
 	}, "InvalidPermission.Duplicate")
 	if len(existing) > 0 {
-		// Someone else's rule, perhaps: its description is not known.
+		// Unless a read missed our own write, the rule is someone else's.
 		add = maps.Clone(add)
 		for _, r := range existing {
-			add[r] = ""
+			if add[r] = ""; e.writes[placedRule{group, r}].granted {
+				add[r] = e.writes[placedRule{group, r}].description
+			}
 		}
 	}
 	return e.record(group, add, true, err)

@@ -142,8 +142,12 @@ func (j *job) plan(ctx context.Context, nodes []*v1.Node) error {
 	return j.planClassic(ctx)
 }
 
+func (j *job) readSpec() (*awsspec.Spec, error) {
+	return awsspec.Parse(j.service, awsspec.Options{SharedProbe: j.config.sharedProbe, Existing: j.existing()})
+}
+
 func (j *job) parse(ctx context.Context) (err error) {
-	j.spec, err = awsspec.Parse(j.service, awsspec.Options{SharedProbe: j.config.sharedProbe, Existing: j.existing()})
+	j.spec, err = j.readSpec()
 	for _, message := range j.spec.Warnings {
 		warnf(ctx, "%s", message)
 	}

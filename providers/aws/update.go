@@ -54,8 +54,10 @@ func (j *job) observeBackends(ctx context.Context, nodes []*v1.Node) error {
 	if err := j.observeNodes(ctx, nodes, fresh); err != nil {
 		return err
 	}
-	if spec, err := awsspec.Parse(j.service, awsspec.Options{SharedProbe: j.config.sharedProbe, Existing: j.existing()}); err == nil && spec.Kind == j.existing() {
-		j.spec = spec
+	// No part of a rejected edit, such as wider source ranges, may take effect.
+	var err error
+	if j.spec, err = j.readSpec(); err != nil || j.refuseReplacement() != nil {
+		j.spec = nil
 	}
 	if j.network != nil {
 		return j.observeNetworkBackends(ctx)

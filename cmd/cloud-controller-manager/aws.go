@@ -1,0 +1,5 @@
+//go:build !noaws
+
+package main
+
+import _ "github.com/ballast/ballast/providers/aws"

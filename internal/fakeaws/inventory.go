@@ -1,0 +1,143 @@
+package fakeaws
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+type lines []string
+
+func (l *lines) addf(format string, args ...any) {
+	*l = append(*l, strings.TrimSpace(fmt.Sprintf(format, args...)))
+}
+
+func (l *lines) addAll(owner, kind string, pairs map[string]string) {
+	for key, value := range pairs {
+		l.addf("%s %s %s=%s", owner, kind, key, value)
+	}
+}
+
+// Resources describes all that load balancers consist of, one sorted line for
+// each resource, rule, tag and backend.
+func (a *Account) Resources() []string {
+	var all lines
+	a.locked(func() {
+		for _, g := range a.groups {
+			all.addf("group %s named %s", g.id, g.name)
+			all.addAll("group "+g.id, "tag", g.tags)
+			for r, description := range g.rules {
+				all.addf("group %s rule %s %s", g.id, r, description)
+			}
+		}
+		for _, n := range a.networks {
+			a.describeNetwork(&all, n)
+		}
+		for _, g := range a.targetGroups {
+			g.describe(&all)
+		}
+		for _, c := range a.classics {
+			c.describe(&all)
+		}
+	})
+	slices.Sort(all)
+	return all
+}
+
+func (a *Account) describeNetwork(all *lines, n *network) {
+	owner := "nlb " + *n.LoadBalancerName
+	all.addf("%s at %s %s %s groups %v", owner, *n.DNSName, n.Scheme, n.IpAddressType, n.SecurityGroups)
+	all.addAll(owner, "tag", n.tags)
+	all.addAll(owner, "attribute", n.attributes)
+	for _, zone := range n.AvailabilityZones {
+		address := zone.LoadBalancerAddresses[0]
+		all.addf("%s subnet %s %s%s", owner, *zone.SubnetId, value(address.AllocationId), value(address.PrivateIPv4Address))
+	}
+	for _, l := range n.listeners {
+		g, certificate := a.targetGroups[forwardsTo(l)], ""
+		if len(l.Certificates) > 0 {
+			certificate = *l.Certificates[0].CertificateArn
+		}
+		all.addf("%s listener %s/%d to %s/%d %s %s", owner, l.Protocol, *l.Port, g.Protocol, *g.Port, certificate, value(l.SslPolicy))
+	}
+}
+
+func (g *targetGroup) describe(all *lines) {
+	owner := fmt.Sprintf("targetgroup %s/%d", g.Protocol, *g.Port)
+	all.addf("%s is %s", owner, strings.TrimPrefix(*g.TargetGroupArn, arnPrefix))
+	all.addf("%s check %s", owner, healthOf(g.TargetGroup))
+	all.addAll(owner, "tag", g.tags)
+	all.addAll(owner, "attribute", g.attributes)
+	for t, draining := range g.targets {
+		if !draining {
+			all.addf("%s target %s:%d", owner, t.id, t.port)
+		}
+	}
+}
+
+func (c *classic) describe(all *lines) {
+	owner, h, attributes := "clb "+*c.LoadBalancerName, c.HealthCheck, c.attributes
+	all.addf("%s at %s %s groups %v subnets %v", owner, *c.DNSName, *c.Scheme, c.SecurityGroups, slices.Sorted(slices.Values(c.Subnets)))
+	all.addf("%s check %s every %d timeout %d thresholds %d/%d", owner, *h.Target, *h.Interval, *h.Timeout, *h.HealthyThreshold, *h.UnhealthyThreshold)
+	all.addf("%s cross-zone %t idle %d draining %t/%d log %t %s/%s/%d", owner, attributes.CrossZoneLoadBalancing.Enabled, *attributes.ConnectionSettings.IdleTimeout,
+		attributes.ConnectionDraining.Enabled, *attributes.ConnectionDraining.Timeout,
+		attributes.AccessLog.Enabled, value(attributes.AccessLog.S3BucketName), value(attributes.AccessLog.S3BucketPrefix), value(attributes.AccessLog.EmitInterval))
+	all.addAll(owner, "tag", c.tags)
+	for _, d := range c.ListenerDescriptions {
+		l := d.Listener
+		all.addf("%s listener %s/%d to %s/%d %s %s", owner, *l.Protocol, l.LoadBalancerPort, *l.InstanceProtocol, *l.InstancePort, value(l.SSLCertificateId), strings.Join(d.PolicyNames, ","))
+	}
+	for _, b := range c.BackendServerDescriptions {
+		all.addf("%s backend %d %v", owner, *b.InstancePort, b.PolicyNames)
+	}
+	for _, i := range c.Instances {
+		all.addf("%s target %s", owner, *i.InstanceId)
+	}
+}
+
+// Carries reports whether a port of the named load balancer leads to a running
+// instance whose security groups admit both its traffic and its health checks.
+func (a *Account) Carries(name string, port int32) (carries bool) {
+	a.locked(func() {
+		if c := a.classics[name]; c != nil {
+			_, err := c.listener(port)
+			for _, i := range c.Instances {
+				carries = carries || (err == nil && a.admits(*i.InstanceId, func(r rule) bool { return slices.Contains(c.SecurityGroups, r.source) }))
+			}
+		}
+		for _, n := range a.networks {
+			for _, l := range n.listeners {
+				if *n.LoadBalancerName == name && *l.Port == port {
+					carries = a.hasHealthyTarget(a.targetGroups[forwardsTo(l)])
+				}
+			}
+		}
+	})
+	return carries
+}
+
+func (a *Account) hasHealthyTarget(g *targetGroup) bool {
+	for t, draining := range g.targets {
+		probed := t.port
+		if port, err := strconv.ParseInt(*g.HealthCheckPort, 10, 32); err == nil {
+			probed = int32(port)
+		}
+		if !draining && a.admits(t.id, func(r rule) bool { return r.from == t.port }) && a.admits(t.id, func(r rule) bool { return r.from == probed && r.protocol == "tcp" }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (a *Account) admits(instance string, match func(rule) bool) bool {
+	i := a.instances[instance]
+	for _, id := range i.Groups {
+		for r := range a.groups[id].rules {
+			if i.State == "running" && match(r) {
+				return true
+			}
+		}
+	}
+	return false
+}

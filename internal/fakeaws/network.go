@@ -1,0 +1,251 @@
+package fakeaws
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
+	"github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
+)
+
+const (
+	arnPrefix   = "arn:aws:elasticloadbalancing:" + Region + ":" + accountID + ":"
+	maxName     = 32
+	maxTagReads = 20
+)
+
+type network struct {
+	types.LoadBalancer
+	tags       tags
+	attributes map[string]string
+	listeners  map[string]*types.Listener
+}
+
+func init() {
+	serve("elbv2", describeNetworks)
+	serve("elbv2", createNetwork)
+	serve("elbv2", deleteNetwork)
+	serve("elbv2", setSubnets)
+	serve("elbv2", setSecurityGroups)
+	serve("elbv2", setAddressType)
+	serve("elbv2", describeNetworkAttributes)
+	serve("elbv2", modifyNetworkAttributes)
+	serve("elbv2", describeV2Tags)
+	serve("elbv2", addV2Tags)
+}
+
+var errNoBalancer = refuse("LoadBalancerNotFound", "One or more load balancers not found")
+
+func (a *Account) network(arn *string) (*network, error) {
+	if n := a.networks[value(arn)]; n != nil {
+		return n, nil
+	}
+	return nil, errNoBalancer
+}
+
+func describeNetworks(a *Account, in *elbv2.DescribeLoadBalancersInput) (out *elbv2.DescribeLoadBalancersOutput, err error) {
+	var found []types.LoadBalancer
+	for _, n := range inOrder(a.networks) {
+		if !a.unseen[*n.LoadBalancerArn] && (in.Names == nil || slices.Contains(in.Names, *n.LoadBalancerName)) {
+			found = append(found, n.LoadBalancer)
+		}
+	}
+	if len(found) < len(in.Names) {
+		return nil, errNoBalancer
+	}
+	out = &elbv2.DescribeLoadBalancersOutput{}
+	out.LoadBalancers, out.NextMarker, err = page(a, found, in.Marker, in.PageSize, 400)
+	return out, err
+}
+
+func splitV2Tag(t types.Tag) (_, _ *string) { return t.Key, t.Value }
+
+func createNetwork(a *Account, in *elbv2.CreateLoadBalancerInput) (*elbv2.CreateLoadBalancerOutput, error) {
+	scheme := cmp.Or(in.Scheme, types.LoadBalancerSchemeEnumInternetFacing)
+	for _, n := range a.networks {
+		if *n.LoadBalancerName == *in.Name && n.Scheme == scheme {
+			return &elbv2.CreateLoadBalancerOutput{LoadBalancers: []types.LoadBalancer{n.LoadBalancer}}, nil
+		} else if *n.LoadBalancerName == *in.Name {
+			return nil, refuse("DuplicateLoadBalancerName", "A load balancer with the same name exists, but with different settings")
+		}
+	}
+	if len(*in.Name) > maxName {
+		return nil, refuse("ValidationError", "The load balancer name cannot be longer than %d characters", maxName)
+	}
+	if len(a.networks) >= a.limits.Balancers {
+		return nil, refuse("TooManyLoadBalancers", "The maximum number of load balancers has been reached")
+	}
+	arn := a.newID(arnPrefix + "loadbalancer/net/" + *in.Name + "/")
+	n := &network{
+		LoadBalancer: types.LoadBalancer{
+			LoadBalancerArn: &arn, LoadBalancerName: in.Name, Type: in.Type, Scheme: scheme, VpcId: new(VPC), SecurityGroups: in.SecurityGroups,
+			DNSName:       new(*in.Name + "-" + arn[len(arn)-4:] + ".elb." + Region + ".amazonaws.com"),
+			IpAddressType: cmp.Or(in.IpAddressType, types.IpAddressTypeIpv4), State: &types.LoadBalancerState{Code: types.LoadBalancerStateEnumProvisioning},
+		},
+		tags: tags{}, listeners: map[string]*types.Listener{},
+		attributes: map[string]string{
+			"load_balancing.cross_zone.enabled": "false", "deletion_protection.enabled": "false",
+			"access_logs.s3.enabled": "false", "access_logs.s3.bucket": "", "access_logs.s3.prefix": "",
+		},
+	}
+	if err := cmp.Or(a.checkGroups(in.SecurityGroups), a.place(n, in.SubnetMappings), add(n.tags, in.Tags, splitV2Tag)); err != nil {
+		return nil, err
+	}
+	a.networks[arn] = n
+	return &elbv2.CreateLoadBalancerOutput{LoadBalancers: []types.LoadBalancer{n.LoadBalancer}}, nil
+}
+
+// place refuses to change the address of a subnet that the load balancer keeps.
+func (a *Account) place(n *network, mappings []types.SubnetMapping) error {
+	var ids []string
+	var zones []types.AvailabilityZone
+	for _, m := range mappings {
+		s := a.subnets[value(m.SubnetId)]
+		internal := n.Scheme == types.LoadBalancerSchemeEnumInternal
+		kept := slices.IndexFunc(n.AvailabilityZones, func(z types.AvailabilityZone) bool { return *z.SubnetId == s.ID })
+		switch {
+		case m.AllocationId != nil && internal, m.PrivateIPv4Address != nil && !internal:
+			return refuse("ValidationError", "The address does not suit the scheme")
+		case m.PrivateIPv4Address != nil && !netip.MustParsePrefix(s.CIDR).Contains(netip.MustParseAddr(*m.PrivateIPv4Address)):
+			return refuse("ValidationError", "The private address is not in the subnet")
+		case n.IpAddressType == types.IpAddressTypeDualstack && !s.IPv6:
+			return refuse("ValidationError", "You must specify subnets with an associated IPv6 CIDR block")
+		case kept >= 0 && value(n.AvailabilityZones[kept].LoadBalancerAddresses[0].AllocationId) != value(m.AllocationId):
+			return refuse("ValidationError", "You cannot change the addresses of an enabled subnet")
+		}
+		ids = append(ids, value(m.SubnetId))
+		zones = append(zones, types.AvailabilityZone{SubnetId: m.SubnetId, ZoneName: &s.Zone,
+			LoadBalancerAddresses: []types.LoadBalancerAddress{{AllocationId: m.AllocationId, PrivateIPv4Address: m.PrivateIPv4Address}}})
+	}
+	if err := a.checkSubnets(ids); err != nil {
+		return err
+	}
+	n.AvailabilityZones = zones
+	return nil
+}
+
+func deleteNetwork(a *Account, in *elbv2.DeleteLoadBalancerInput) (*elbv2.DeleteLoadBalancerOutput, error) {
+	n := a.networks[*in.LoadBalancerArn]
+	if n == nil {
+		return nil, nil
+	}
+	if n.attributes["deletion_protection.enabled"] == "true" {
+		return nil, refuse("OperationNotPermitted", "Load balancer '%s' cannot be deleted because deletion protection is enabled", *in.LoadBalancerArn)
+	}
+	a.hold(n.SecurityGroups)
+	for _, l := range n.listeners {
+		a.held[forwardsTo(l)] = a.lagging
+	}
+	delete(a.networks, *in.LoadBalancerArn)
+	return nil, nil
+}
+
+func (a *Account) hold(groups []string) {
+	for _, id := range groups {
+		a.held[id] = true
+	}
+}
+
+func setSubnets(a *Account, in *elbv2.SetSubnetsInput) (*elbv2.SetSubnetsOutput, error) {
+	n, err := a.network(in.LoadBalancerArn)
+	if err != nil {
+		return nil, err
+	}
+	return nil, a.place(n, in.SubnetMappings)
+}
+
+func setSecurityGroups(a *Account, in *elbv2.SetSecurityGroupsInput) (*elbv2.SetSecurityGroupsOutput, error) {
+	n, err := a.network(in.LoadBalancerArn)
+	if err = cmp.Or(err, a.checkGroups(in.SecurityGroups)); err != nil {
+		return nil, err
+	}
+	if len(n.SecurityGroups) == 0 {
+		return nil, refuse("InvalidConfigurationRequest", "You cannot set security groups on a Network Load Balancer which was created without any security groups")
+	}
+	a.hold(n.SecurityGroups)
+	n.SecurityGroups = in.SecurityGroups
+	return nil, nil
+}
+
+func setAddressType(a *Account, in *elbv2.SetIpAddressTypeInput) (*elbv2.SetIpAddressTypeOutput, error) {
+	n, err := a.network(in.LoadBalancerArn)
+	if err != nil {
+		return nil, err
+	}
+	for _, zone := range n.AvailabilityZones {
+		if in.IpAddressType == types.IpAddressTypeDualstack && !a.subnets[*zone.SubnetId].IPv6 {
+			return nil, refuse("ValidationError", "You must specify subnets with an associated IPv6 CIDR block")
+		}
+	}
+	n.IpAddressType = in.IpAddressType
+	return nil, nil
+}
+
+func describeNetworkAttributes(a *Account, in *elbv2.DescribeLoadBalancerAttributesInput) (*elbv2.DescribeLoadBalancerAttributesOutput, error) {
+	n, err := a.network(in.LoadBalancerArn)
+	if err != nil {
+		return nil, err
+	}
+	list := listOf(n.attributes, func(k, v *string) types.LoadBalancerAttribute { return types.LoadBalancerAttribute{Key: k, Value: v} })
+	return &elbv2.DescribeLoadBalancerAttributesOutput{Attributes: list}, nil
+}
+
+func modifyNetworkAttributes(a *Account, in *elbv2.ModifyLoadBalancerAttributesInput) (*elbv2.ModifyLoadBalancerAttributesOutput, error) {
+	n, err := a.network(in.LoadBalancerArn)
+	if err != nil {
+		return nil, err
+	}
+	return nil, setKnown(n.attributes, in.Attributes, func(t types.LoadBalancerAttribute) (_, _ *string) { return t.Key, t.Value })
+}
+
+func setKnown[Attribute any](attributes map[string]string, list []Attribute, split func(Attribute) (key, value *string)) error {
+	changed := tags(maps.Clone(attributes))
+	if err := add(changed, list, split); err != nil || len(changed) > len(attributes) {
+		return refuse("ValidationError", "An attribute key is not recognized")
+	}
+	maps.Copy(attributes, changed)
+	return nil
+}
+
+func (a *Account) v2Tags(arn string) (tags, error) {
+	if n := a.networks[arn]; n != nil {
+		return n.tags, nil
+	}
+	if !strings.Contains(arn, ":targetgroup/") {
+		return nil, errNoBalancer
+	}
+	g, err := a.targetGroup(&arn)
+	if err != nil {
+		return nil, err
+	}
+	return g.tags, nil
+}
+
+func describeV2Tags(a *Account, in *elbv2.DescribeTagsInput) (*elbv2.DescribeTagsOutput, error) {
+	if len(in.ResourceArns) > maxTagReads {
+		return nil, refuse("ValidationError", "You cannot describe more than %d resources", maxTagReads)
+	}
+	out := &elbv2.DescribeTagsOutput{}
+	for _, arn := range in.ResourceArns {
+		t, err := a.v2Tags(arn)
+		if err != nil {
+			return nil, err
+		}
+		out.TagDescriptions = append(out.TagDescriptions, types.TagDescription{ResourceArn: &arn, Tags: listOf(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })})
+	}
+	return out, nil
+}
+
+func addV2Tags(a *Account, in *elbv2.AddTagsInput) (*elbv2.AddTagsOutput, error) {
+	if len(in.ResourceArns) != 1 {
+		return nil, refuse("ValidationError", "Only one resource can be tagged at a time")
+	}
+	t, err := a.v2Tags(in.ResourceArns[0])
+	if err != nil {
+		return nil, err
+	}
+	return nil, add(t, in.Tags, splitV2Tag)
+}

@@ -1,0 +1,69 @@
+package aws
+
+import (
+	"encoding/json"
+	"os"
+	"sync"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/ballast/ballast/internal/fakeaws"
+)
+
+var readPolicy = sync.OnceValues(func() (sets.Set[string], error) {
+	text, err := os.ReadFile("../../deploy/iam/aws.json")
+	if err != nil {
+		return nil, err
+	}
+	var policy struct{ Statement []struct{ Action []string } }
+	err = json.Unmarshal(text, &policy)
+	allowed := sets.New[string]()
+	for _, statement := range policy.Statement {
+		allowed.Insert(statement.Action...)
+	}
+	return allowed, err
+})
+
+// wantOnlyPolicyCalls ends every test that has a world.
+func wantOnlyPolicyCalls(t *testing.T, calls []fakeaws.Call) {
+	allowed, err := readPolicy()
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, call := range calls {
+		if call.API != "sts" && !allowed.Has(call.Permission()) {
+			t.Fatalf("the IAM policy lacks %s", call.Permission())
+		}
+	}
+}
+
+func TestThePolicyGrantsNothingUnused(t *testing.T) {
+	used := sets.New("iam:CreateServiceLinkedRole") // AWS calls it on the caller's behalf
+	note := func(w *world) {
+		for _, call := range w.Calls() {
+			used.Insert(call.Permission())
+		}
+	}
+	for _, story := range stories {
+		w, _ := story.play(t)
+		note(w)
+	}
+	w := newWorld(t)
+	w.restart("")
+	w.ensure(service(1))
+	w.restart(owner)
+	w.ensure(service(1))
+	w.PutInstance(fakeaws.Instance{ID: "pod", Fargate: true, Interfaces: [][]string{{"10.0.11.9"}}})
+	for _, node := range []*v1.Node{w.nodes[0], nodeOf("fargate-10.0.11.9")} {
+		if _, err := w.instances.InstanceMetadata(t.Context(), node); err != nil {
+			t.Fatal(err)
+		}
+	}
+	note(w)
+	allowed, _ := readPolicy()
+	if unused := allowed.Difference(used); len(unused) > 0 {
+		t.Errorf("the IAM policy grants what no call needs: %v", sets.List(unused))
+	}
+}
