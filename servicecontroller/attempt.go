@@ -67,5 +67,8 @@ func (a attempt) repeats(before attempt) bool {
 // backoff doubles with each failure, and is jittered into its upper half.
 func backoff(failures int, longest time.Duration) time.Duration {
 	delay := min(firstDelay<<min(failures-1, 30), longest)
-	return delay - rand.N(delay/2+1)
+	return delay - jitter(delay/2+1)
 }
+
+// jitter is a variable so that a seeded test can repeat its history.
+var jitter = rand.N[time.Duration]

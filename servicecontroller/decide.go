@@ -79,12 +79,15 @@ func ensureStep(l *ledger, v view) step {
 }
 
 func updateStep(l *ledger, v view) step {
-	exists := l.applied != nil || l.hasAddress()
+	exists := l.ensure.class == errclass.OK || l.hasAddress()
 	if !exists || !l.current() || l.elsewhere() || l.ensure.class == errclass.InProgress || v.backends.Same(l.backends) {
 		return step{}
 	}
+	if v.settling && l.backends != nil {
+		return step{}
+	}
 	// The ensure that has just failed with these nodes gets its retries first.
-	if l.ensure.failed() && !l.rejected() && v.backends.Same(l.ensure.backends) && !l.update.made() && l.ensure.failures < ensureFailuresBeforeUpdate {
+	if l.ensure.failed() && l.ensure.class != errclass.Permanent && v.backends.Same(l.ensure.backends) && !l.update.made() && l.ensure.failures < ensureFailuresBeforeUpdate {
 		return step{}
 	}
 	next := step{action: doUpdate, priority: schedule.FollowUp}

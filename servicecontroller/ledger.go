@@ -42,6 +42,8 @@ type ledger struct {
 	ifChanged []events.Event
 	// editedAt is when an edit that is not yet Ready was seen.
 	editedAt time.Time
+	// nodesChanged is when a node change was announced that no call has carried yet.
+	nodesChanged time.Time
 }
 
 // cloudState is what the calls so far say of the load balancer.

@@ -7,20 +7,20 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/ballast/ballast/internal/errclass"
-	"github.com/ballast/ballast/internal/metrics"
 	"github.com/ballast/ballast/internal/schedule"
 )
 
 // sync takes in what happened under one name, makes at most one step in the
 // cloud, and reports. It never waits for its turn: the gate brings it back.
 func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
-	var nodesChanged time.Time
 	e := c.entries.with(key, false, func(e *entry) {
 		for _, s := range e.inbox {
 			e.absorb(s, c.scope)
 		}
-		e.inbox, nodesChanged = nil, e.nodesChanged
+		if e.live != nil {
+			e.live.nodesChanged = earliest(e.live.nodesChanged, e.nodesChanged)
+		}
+		e.inbox, e.nodesChanged = nil, time.Time{}
 		e.summarize(c.scope)
 	})
 	if e == nil {
@@ -45,15 +45,15 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 		if l.gone && !l.owned && e.live != nil && e.live.ensure.failed() {
 			e.live.ensure = attempt{} // what it lacked, such as an address, may be free now
 		}
-		if next.action == doUpdate && l.update.class == errclass.OK && !nodesChanged.IsZero() {
-			metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(nodesChanged).Seconds())
-		}
 		// The view is the call's own: nodes that changed since will be announced once they settle.
 		c.report(ctx, e, v)
 		next = c.after(e, v)
 		if next.due(time.Now()) {
 			c.queue.Add(key, schedule.FollowUp)
 		}
+	}
+	if v.wanted && v.backends.Same(e.live.backends) {
+		e.live.nodesChanged = time.Time{}
 	}
 	c.rest(key, e, next)
 }
@@ -116,12 +116,7 @@ func (c *controller) rest(key types.NamespacedName, e *entry, next step) {
 	}
 	c.wakeAt(&e.alarm, key, wake)
 
-	c.entries.with(key, false, func(e *entry) {
-		e.summarize(c.scope)
-		if next.action != doUpdate {
-			e.nodesChanged = time.Time{}
-		}
-	})
+	c.entries.with(key, false, func(e *entry) { e.summarize(c.scope) })
 	finished := l == nil || !c.scope.wants(l.service) && !l.owned && !l.patch.failed() && len(l.superseded) == 0 && !c.scope.marked(l.service)
 	if finished && len(e.departed) == 0 && !e.overdue.Load() {
 		c.entries.dropIfIdle(key)

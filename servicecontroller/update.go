@@ -15,16 +15,22 @@ import (
 const updateFailuresBeforeEnsure = 6
 
 func (t *turn) update(ctx context.Context, l *ledger, v view) {
-	started, service := time.Now(), l.basis().DeepCopy()
+	started, service := time.Now(), l.service
+	if l.ensure.class == errclass.Permanent && l.applied != nil {
+		service = l.applied
+	}
 	ctx, heard := listenForWarnings(ctx)
 	err := t.call(ctx, "update", func(ctx context.Context) error {
-		return t.balancer.UpdateLoadBalancer(ctx, t.opts.clusterName, service, v.backends.Nodes())
+		return t.balancer.UpdateLoadBalancer(ctx, t.opts.clusterName, service.DeepCopy(), v.backends.Nodes())
 	})
 	if ctx.Err() != nil {
 		return
 	}
 	metrics.NodeUpdates.WithLabelValues().Inc()
 	metrics.NodeUpdateSeconds.WithLabelValues().Observe(time.Since(started).Seconds())
+	if err == nil && !l.nodesChanged.IsZero() {
+		metrics.NodeSyncSeconds.WithLabelValues().Observe(time.Since(l.nodesChanged).Seconds())
+	}
 
 	before := l.update
 	l.update = before.then(err, t.opts.maxRetryDelay)

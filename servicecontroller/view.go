@@ -20,6 +20,8 @@ type view struct {
 	held     bool
 	set      *nodesets.Set
 	backends *nodesets.Backends
+	// settling: the nodes are still changing, and the Service has not been told to follow.
+	settling bool
 	rules    condition.Rules
 	// fault is why the Service's node selector is refused.
 	fault error
@@ -37,6 +39,7 @@ func (c *controller) look(l *ledger) view {
 	criteria, v.rules, v.fault = c.criteriaFor(l.basis())
 	v.set = c.nodes.Watch(keyOf(l.service), criteria)
 	v.backends = c.backendsFrom(v.set, l.hasAddress() && !l.neverServed)
+	v.settling = l.nodesChanged.IsZero() && c.nodes.Settling(keyOf(l.service))
 	if l.resumed && l.resumedWith == nil {
 		l.resumedWith = v.backends
 	}

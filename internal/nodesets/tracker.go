@@ -74,6 +74,14 @@ func (t *Tracker) Watch(service types.NamespacedName, criteria nodefilter.Criter
 	return t.current(g)
 }
 
+// Settling reports whether the set that service watches has changes yet to be announced.
+func (t *Tracker) Settling(service types.NamespacedName) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	g := t.watching[service]
+	return g != nil && !g.settler.first.IsZero()
+}
+
 // Peek returns the current set for criteria.
 func (t *Tracker) Peek(criteria nodefilter.Criteria) *Set {
 	t.mu.Lock()
