@@ -26,6 +26,11 @@ type step struct {
 
 func (s step) due(now time.Time) bool { return s.action != doNothing && !s.at.After(now) }
 
+// before reports whether s displaces a step that was considered earlier.
+func (s step) before(earlier step, now time.Time) bool {
+	return s.action != doNothing && !earlier.due(now) && (earlier.action == doNothing || s.at.Before(earlier.at))
+}
+
 // ensureFailuresBeforeUpdate: an ensure that keeps failing must not freeze the backends.
 const ensureFailuresBeforeUpdate = 3
 
@@ -36,10 +41,7 @@ func decide(l *ledger, v view, now time.Time) step {
 	}
 	var soonest step
 	for _, s := range [...]step{ensureStep(l, v), updateStep(l, v), verifyStep(l)} {
-		switch {
-		case s.due(now):
-			return s
-		case s.action != doNothing && (soonest.action == doNothing || s.at.Before(soonest.at)):
+		if s.before(soonest, now) {
 			soonest = s
 		}
 	}

@@ -18,12 +18,12 @@ import (
 func (t *turn) delete(ctx context.Context, l *ledger) {
 	versions, why, before := l.versionsToDelete(), l.whyDeleted(), l.deletion
 	if !before.made() {
-		l.announced = l.knownToBeOurs()
+		l.announced, l.clearAddress = l.knownToBeOurs(), !l.elsewhere()
 		if !l.announced {
 			_, l.announced, _ = t.get(ctx, versions[0])
 		}
 		if l.announced {
-			t.record(l.service, events.Deleting(why))
+			t.record(t.audience, events.Deleting(why))
 		}
 	}
 	// From here on the load balancer may be in pieces, should it be wanted again.
@@ -42,16 +42,16 @@ func (t *turn) delete(ctx context.Context, l *ledger) {
 		return
 	}
 	if l.deletion = before.then(err, t.opts.maxRetryDelay); l.deletion.failed() {
-		t.tell(l.service, l.deletion.story(ctx, before, func(class errclass.Class, cause string) events.Event {
+		t.tell(t.audience, l.deletion.story(ctx, before, func(class errclass.Class, cause string) events.Event {
 			return events.DeleteFailed(class, cause, why)
 		}))
 		return
 	}
 	ours := l.announced && err == nil
 	if ours {
-		t.record(l.service, events.Deleted(why))
+		t.record(t.audience, events.Deleted(why))
 	}
-	l.clearAddress = ours
+	l.clearAddress = l.clearAddress && ours
 	l.owned, l.cleaned, l.cloudState = false, true, cloudState{}
 	t.sweeper.noteDeleted(l.service.UID)
 }
@@ -82,7 +82,7 @@ func (l *ledger) knownToBeOurs() bool {
 func (l *ledger) whyDeleted() string {
 	switch {
 	case l.gone:
-		return fmt.Sprintf("its Service (UID %s) no longer exists", l.service.UID)
+		return fmt.Sprintf("the Service that it was made for (UID %s) no longer exists", l.service.UID)
 	case l.service.DeletionTimestamp != nil:
 		return "the Service is being deleted"
 	case isLoadBalancer(l.service):

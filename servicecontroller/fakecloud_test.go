@@ -60,13 +60,14 @@ type cloudCall struct {
 
 // fakeCloud outlives controllers. It notes a violation whenever a promise to providers is broken.
 type fakeCloud struct {
-	mu         sync.Mutex
-	balancers  map[types.UID]balancer
-	faults     []fault
-	calls      []cloudCall
-	busy       map[string]bool
-	mostAtOnce int
-	violations []string
+	mu          sync.Mutex
+	balancers   map[types.UID]balancer
+	faults      []fault
+	undeletable types.UID
+	calls       []cloudCall
+	busy        map[string]bool
+	mostAtOnce  int
+	violations  []string
 }
 
 func addressOf(uid types.UID) string { return string(uid) + ".lb.test" }
@@ -175,6 +176,9 @@ func (p plainProvider) UpdateLoadBalancer(_ context.Context, _ string, s *v1.Ser
 
 func (p plainProvider) EnsureLoadBalancerDeleted(_ context.Context, _ string, s *v1.Service) error {
 	return p.do("delete", s, nil, func() error {
+		if s.UID == p.undeletable {
+			return errors.New("deletion protection is on")
+		}
 		delete(p.balancers, s.UID)
 		return nil
 	})

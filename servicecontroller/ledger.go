@@ -125,15 +125,16 @@ func (e *entry) absorb(s sighting, scope scope) {
 
 func (e *entry) ledgerFor(s sighting) *ledger {
 	sameUID := func(l *ledger) bool { return l != nil && l.service.UID == s.service.UID }
-	if i := slices.IndexFunc(e.departed, sameUID); i >= 0 {
-		return e.departed[i]
-	}
 	if sameUID(e.live) {
 		return e.live
 	}
 	l := &ledger{}
-	if s.gone {
-		l.gone = true
+	if i := slices.IndexFunc(e.departed, sameUID); i >= 0 {
+		l = e.departed[i]
+		e.departed = slices.Delete(e.departed, i, i+1)
+	}
+	// The sweep reads ahead of the informer, so a departed UID can be seen alive again.
+	if l.gone = s.gone; l.gone {
 		e.departed = append(e.departed, l)
 		return l
 	}
@@ -142,6 +143,18 @@ func (e *entry) ledgerFor(s sighting) *ledger {
 	}
 	e.live = l
 	return l
+}
+
+// blocker returns a departed Service whose load balancer must go before the live
+// one's is touched, since a provider may know both by the same name. One that
+// the sweep found is known by UID, and must not hold up a load balancer that serves.
+func (e *entry) blocker() *ledger {
+	for _, l := range e.departed {
+		if l.owned && (!l.swept || e.live == nil || !e.live.hasAddress()) {
+			return l
+		}
+	}
+	return nil
 }
 
 func (e *entry) retireLive() {

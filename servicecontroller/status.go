@@ -63,12 +63,12 @@ func (c *controller) whileServed(e *entry, v view) outward {
 			o.setCondition(verdict{condition.Provisioning, provisioningMessage}, v.rules)
 		}
 	}
-	switch {
+	switch blocker := e.blocker(); {
 	case l.elsewhere():
 		meta.RemoveStatusCondition(&o.conditions, condition.Type)
 		o.ingress = unmarked(o.ingress)
-	case len(e.departed) > 0 && e.departed[0].deletion.failures > 0:
-		o.setCondition(deletionVerdict(e.departed[0]), v.rules)
+	case blocker != nil && blocker.deletion.failures > 0:
+		o.setCondition(deletionVerdict(blocker), v.rules)
 	case l.current():
 		// Until then, the edit may be one that hands the status to someone else.
 		o.setCondition(judge(l, v, o.reason()), v.rules)

@@ -296,3 +296,17 @@ func TestFightOverTheStatusIsPaced(t *testing.T) {
 		want(t, "ensures", len(w.cloud.callsOf("ensure")), 1)
 	})
 }
+
+func TestUndeletableOrphanDoesNotFreezeItsSuccessor(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.able = true
+		w.serving("web")
+		w.cloud.with(func() { w.cloud.balancers["earlier"], w.cloud.undeletable = balancer{name: "web"}, "earlier" })
+		w.pass(time.Hour)
+		w.api.editNode("c")
+		w.pass(2 * time.Second)
+		want(t, "deletion is being retried", len(w.messages("DeleteLoadBalancerFailed")) > 1, true)
+		want(t, "updates", len(w.cloud.callsOf("update")), 1)
+		want(t, "reason", w.reason("web"), condition.Ready)
+	})
+}

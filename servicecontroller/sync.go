@@ -37,7 +37,10 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 	if !next.due(time.Now()) {
 		c.gate.Leave(key)
 	} else if slot, admitted := c.gate.Enter(key, next.priority); admitted {
-		t := &turn{controller: c, key: key, overdue: &e.overdue, slot: slot}
+		t := &turn{controller: c, key: key, overdue: &e.overdue, slot: slot, audience: l.service}
+		if v.wanted {
+			t.audience = e.live.service
+		}
 		t.take(ctx, next.action, l, v)
 		if ctx.Err() != nil {
 			return
@@ -78,25 +81,31 @@ func (c *controller) after(e *entry, v view) step {
 	return s
 }
 
-// choose puts departed Services first: a provider may know a load balancer by
-// name alone, so the new one must not exist while the old one is deleted.
-func (c *controller) choose(e *entry, live view) (*ledger, step) {
+// choose returns the step that is due first among the ledgers of one name.
+func (c *controller) choose(e *entry, live view) (chosen *ledger, next step) {
 	e.departed = slices.DeleteFunc(e.departed, func(l *ledger) bool { return !l.owned })
-	switch {
-	case e.overdue.Load():
-		return nil, step{}
-	case len(e.departed) > 0:
-		return e.departed[0], deleteStep(e.departed[0])
-	case e.live == nil:
+	if e.overdue.Load() {
 		return nil, step{}
 	}
-	s := decide(e.live, live, time.Now())
+	now := time.Now()
+	for _, l := range e.departed {
+		if s := deleteStep(l); s.before(next, now) {
+			chosen, next = l, s
+		}
+	}
+	if e.live == nil || e.blocker() != nil {
+		return chosen, next
+	}
+	s := decide(e.live, live, now)
 	if s.action == doEnsure && !e.live.hasAddress() {
 		if until := c.sweeper.awaitFirst(keyOf(e.live.service)); until.After(s.at) {
 			s.at = until
 		}
 	}
-	return e.live, s
+	if s.before(next, now) {
+		return e.live, s
+	}
+	return chosen, next
 }
 
 // rest sets the alarm for the next step, or forgets a name that needs nothing more.

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
@@ -25,6 +26,9 @@ type turn struct {
 	key     types.NamespacedName
 	overdue *atomic.Bool
 	slot    schedule.Slot
+	// audience gets a deletion's events. For a departed Service it is the
+	// successor, whose owner would otherwise see it wait for no reason.
+	audience *v1.Service
 
 	throttled bool
 	// straggler yields the result of a call that was given up on.
@@ -94,12 +98,12 @@ func (t *turn) call(ctx context.Context, operation string, do func(context.Conte
 	case <-callCtx.Done():
 		select {
 		case err = <-result:
-			if errors.Is(err, context.DeadlineExceeded) {
-				err = t.timedOut()
-			}
 		case <-time.After(windDown):
 			t.straggler, err = result, t.timedOut()
 		}
+	}
+	if callCtx.Err() != nil && errors.Is(err, context.DeadlineExceeded) {
+		err = t.timedOut()
 	}
 	class := errclass.Of(err)
 	t.throttled = t.throttled || class == errclass.Throttled
