@@ -48,6 +48,9 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// Metadata is the metadata server alone. Its tokens are good at every Server.
+var Metadata http.Handler = http.HandlerFunc(serveMetadata)
+
 func serveMetadata(w http.ResponseWriter, r *http.Request) {
 	answer, known := map[string]string{
 		"project/project-id":                      Project,

@@ -44,11 +44,10 @@ func fromCall(method string, err error) error {
 		}
 		return e
 	}
-	wrapped := fmt.Errorf("%s: %w", method, withoutAddresses(err))
-	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refusal.Response.StatusCode < http.StatusInternalServerError {
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok && refusal.Response != nil && refusal.Response.StatusCode < http.StatusInternalServerError {
 		return providers.NeedsAdmin(fmt.Errorf("%s: the credentials were refused (%s): renew them", method, refusal.Response.Status))
 	}
-	return wrapped
+	return fmt.Errorf("%s: %w", method, withoutAddresses(err))
 }
 
 // fromOperation returns the error that a DONE operation holds, if any.

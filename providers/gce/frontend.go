@@ -58,14 +58,14 @@ func (s *session) livePlace() *place {
 	if rules := s.rules(); len(rules) > 0 {
 		return placeOfRule(rules[0])
 	}
-	if s.address != nil && s.address.Address == s.publishedIP() {
+	if s.address != nil && s.address.Address == publishedIP(s.service) {
 		return placeOfAddress(s.address)
 	}
 	return nil
 }
 
-func (s *session) publishedIP() string {
-	ingress := s.service.Status.LoadBalancer.Ingress
+func publishedIP(service *v1.Service) string {
+	ingress := service.Status.LoadBalancer.Ingress
 	if i := slices.IndexFunc(ingress, func(entry v1.LoadBalancerIngress) bool { return strings.Contains(entry.IP, ".") }); i >= 0 {
 		return ingress[i].IP
 	}
@@ -143,7 +143,7 @@ func (s *session) refuseMove(live *place, why string) error {
 // reclaimPublishedIP looks for the IP of a load balancer that has no rule. If a
 // user's address held it during an edit, only the Service's status still names it.
 func (s *session) reclaimPublishedIP(ctx context.Context) error {
-	published := s.publishedIP()
+	published := publishedIP(s.service)
 	if published == "" {
 		return nil
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"regexp"
 	"slices"
 
@@ -54,10 +55,12 @@ func (s *session) wantedMembers(ctx context.Context) (map[string][]vm, error) {
 	return byZone, err
 }
 
-// usesGroups counts the Services left to ingress-gce too: it shares the groups.
+// usesGroups errs towards yes. It counts the Services left to ingress-gce, which
+// shares the groups, and one that keeps its private IP while an edit is refused.
 func usesGroups(service *v1.Service) bool {
 	scheme, _ := gcespec.SchemeOf(service)
-	return scheme == gcespec.Internal || slices.Contains(service.Finalizers, gcespec.InternalFinalizer)
+	ip, _ := netip.ParseAddr(publishedIP(service))
+	return scheme == gcespec.Internal || ip.IsPrivate() || slices.Contains(service.Finalizers, gcespec.InternalFinalizer)
 }
 
 // backendZones are those whose groups the Service's backend service needs.

@@ -10,7 +10,7 @@ import (
 // before its last step. What it had let go of is no longer to be seen.
 func (s *session) interrupted() bool {
 	if s.rule == nil {
-		return s.livePlace() != nil || s.publishedIP() != ""
+		return s.livePlace() != nil || publishedIP(s.service) != ""
 	}
 	return s.address != nil && s.marked(s.address.Labels) && s.secondRule == nil
 }

@@ -118,6 +118,7 @@ type memberCalls struct {
 // such a request is halved until the VM stands alone and the others are through.
 func (s *session) changeMembers(change memberChange, calls memberCalls) error {
 	var tryAgain error
+	serving := len(change.target)
 	notReady := func(err error) bool {
 		if !matches(err, (*apiError).notReady) {
 			return false
@@ -127,13 +128,19 @@ func (s *session) changeMembers(change memberChange, calls memberCalls) error {
 	}
 	for batch := range slices.Chunk(change.add, calls.batch) {
 		err := s.bisect(batch, calls.add, func(member vm, err error) {
-			if !notReady(err) && !matches(err, func(e *apiError) bool { return e.is("memberAlreadyExists") }) {
+			if matches(err, func(e *apiError) bool { return e.is("memberAlreadyExists") }) {
+				return
+			}
+			if serving--; !notReady(err) {
 				s.memory.refuse(refusalKey{calls.scheme, member}, err.Error(), s.now())
 			}
 		})
 		if err != nil {
 			return err
 		}
+	}
+	if serving == 0 && tryAgain != nil {
+		return tryAgain
 	}
 	for batch := range slices.Chunk(change.remove, calls.batch) {
 		// Any other complaint about one VM means that it is no member any more.

@@ -124,18 +124,19 @@ func (p *provider) leftToIngressGCE(service *v1.Service, scheme gcespec.Scheme) 
 // cloud-provider-gcp's finalizer does: a load balancer that we serve stays ours.
 func (s *session) servedElsewhere() bool {
 	scheme, _ := gcespec.SchemeOf(s.service)
+	scheme = cmp.Or(scheme, gcespec.External)
 	switch {
 	case s.rule != nil && madeByIngressGCE(s.rule):
 		return true
 	case s.rule != nil && (s.marked(s.rule.Labels) || schemeOf(s.rule.LoadBalancingScheme) == gcespec.Internal):
 		return false
-	case s.rule != nil:
-		// A default for new Services does not give away one that has a target pool.
-		return gcespec.ClaimedByIngressGCE(s.service, gcespec.External) && !gcespec.Inherited(s.service)
 	case s.address != nil && s.marked(s.address.Labels):
 		return false
+	case s.rule != nil || publishedIP(s.service) != "":
+		// A default for new Services does not give away one that is being served.
+		return gcespec.ClaimedByIngressGCE(s.service, scheme) && !gcespec.Inherited(s.service)
 	}
-	return s.leftToIngressGCE(s.service, cmp.Or(scheme, gcespec.External))
+	return s.leftToIngressGCE(s.service, scheme)
 }
 
 func (p *provider) ListLoadBalancers(ctx context.Context, _ string) ([]providers.Owned, error) {

@@ -3,6 +3,7 @@ module github.com/ballast/ballast/test/peers/gce/incumbent
 go 1.26.0
 
 require (
+	github.com/GoogleCloudPlatform/k8s-cloud-provider v1.25.0
 	k8s.io/api v0.28.2
 	k8s.io/client-go v0.28.2
 	k8s.io/cloud-provider v0.28.2
@@ -12,7 +13,6 @@ require (
 require (
 	cloud.google.com/go/compute v1.23.1 // indirect
 	cloud.google.com/go/compute/metadata v0.2.3 // indirect
-	github.com/GoogleCloudPlatform/k8s-cloud-provider v1.25.0 // indirect
 	github.com/beorn7/perks v1.0.1 // indirect
 	github.com/blang/semver/v4 v4.0.0 // indirect
 	github.com/cespare/xxhash/v2 v2.2.0 // indirect

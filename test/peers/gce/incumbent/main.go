@@ -12,11 +12,12 @@ import (
 	"log"
 	"os"
 
+	gcecloud "github.com/GoogleCloudPlatform/k8s-cloud-provider/pkg/cloud"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	cloudprovider "k8s.io/cloud-provider"
-	_ "k8s.io/cloud-provider-gcp/providers/gce"
+	"k8s.io/cloud-provider-gcp/providers/gce"
 )
 
 type request struct {
@@ -48,6 +49,8 @@ func serve(cloudConfig, cluster string) error {
 	if err != nil {
 		return err
 	}
+	// Its pause of a second before each wait changes no call, and would slow the tests.
+	cloud.(*gce.Cloud).SetRateLimiter(&gcecloud.NopRateLimiter{})
 	cloud.Initialize(clients, make(chan struct{}))
 	balancer, _ := cloud.LoadBalancer()
 	in, out := json.NewDecoder(os.Stdin), json.NewEncoder(os.Stdout)
@@ -73,9 +76,6 @@ func call(balancer cloudprovider.LoadBalancer, req request) (*v1.LoadBalancerSta
 	const clusterName = "kubernetes"
 	ctx := context.Background()
 	switch req.Call {
-	case "get":
-		status, _, err := balancer.GetLoadBalancer(ctx, clusterName, req.Service)
-		return status, err
 	case "ensure":
 		return balancer.EnsureLoadBalancer(ctx, clusterName, req.Service, req.Nodes)
 	case "update":

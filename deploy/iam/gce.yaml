@@ -1,0 +1,63 @@
+# gcloud iam roles create ballast --project=PROJECT --file=deploy/iam/gce.yaml
+title: Ballast
+description: Load balancers and node look-ups for one Kubernetes cluster
+stage: GA
+includedPermissions:
+  - compute.addresses.create
+  - compute.addresses.createInternal
+  - compute.addresses.delete
+  - compute.addresses.deleteInternal
+  - compute.addresses.get
+  - compute.addresses.list
+  - compute.addresses.setLabels
+  - compute.addresses.use
+  - compute.addresses.useInternal
+  - compute.firewalls.create
+  - compute.firewalls.delete
+  - compute.firewalls.get
+  - compute.firewalls.update
+  - compute.forwardingRules.create
+  - compute.forwardingRules.delete
+  - compute.forwardingRules.get
+  - compute.forwardingRules.list
+  - compute.forwardingRules.setLabels
+  - compute.globalOperations.get
+  - compute.healthChecks.create
+  - compute.healthChecks.delete
+  - compute.healthChecks.get
+  - compute.healthChecks.update
+  - compute.healthChecks.useReadOnly
+  - compute.httpHealthChecks.create
+  - compute.httpHealthChecks.delete
+  - compute.httpHealthChecks.get
+  - compute.httpHealthChecks.update
+  - compute.httpHealthChecks.useReadOnly
+  - compute.instanceGroups.create
+  - compute.instanceGroups.delete
+  - compute.instanceGroups.get
+  - compute.instanceGroups.list
+  - compute.instanceGroups.update
+  - compute.instanceGroups.use
+  - compute.instances.get
+  - compute.instances.list
+  - compute.instances.use
+  - compute.networks.get
+  - compute.networks.updatePolicy
+  - compute.networks.use
+  - compute.projects.get
+  - compute.regionBackendServices.create
+  - compute.regionBackendServices.delete
+  - compute.regionBackendServices.get
+  - compute.regionBackendServices.update
+  - compute.regionBackendServices.use
+  - compute.regionOperations.get
+  - compute.subnetworks.list
+  - compute.subnetworks.use
+  - compute.targetPools.addInstance
+  - compute.targetPools.create
+  - compute.targetPools.delete
+  - compute.targetPools.get
+  - compute.targetPools.removeInstance
+  - compute.targetPools.use
+  - compute.zoneOperations.get
+  - compute.zones.list

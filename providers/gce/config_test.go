@@ -1,0 +1,29 @@
+package gce
+
+import (
+	"strings"
+	"testing"
+)
+
+func TestConfigAsPeopleSaveIt(t *testing.T) {
+	clean, err := readConfig(strings.NewReader("[global]\nproject-id = p\nlocal-zone = us-east1-b\nnode-tags = a\nnode-tags = b\nmultizone = true\ntoken-url = nil\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	same(t, "the tags", clean.NodeTags, []string{"a", "b"})
+	typed, err := readConfig(strings.NewReader("\ufeff[Global]\r\nProject-ID=P \r\nlocal-zone = \"US-EAST1-B\"\r\nnode-tags = b, A,\r\nmultizone = True\r\ntoken-url = NIL\r\nfuture-key = 1"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	same(t, "the config", typed, clean)
+}
+
+func TestConfigFaultsComeTogether(t *testing.T) {
+	keys := []string{"project-id", "local-zone", "network-name", "api-endpoint", "token-url", "node-tags", "stack-type", "health-check-ranges"}
+	_, err := readConfig(strings.NewReader("[global]\n" + strings.Join(keys, " = not valid\n") + " = not valid\n"))
+	for _, key := range keys {
+		if err == nil || !strings.Contains(err.Error(), key+` "`) {
+			t.Errorf("%s is not named in: %v", key, err)
+		}
+	}
+}
