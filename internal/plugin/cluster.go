@@ -111,7 +111,9 @@ func (c cluster) events(ctx context.Context, service *v1.Service) ([]*v1.Event, 
 
 // listAll reads page by page, and returns all items or none.
 func listAll[Item, List runtime.Object](ctx context.Context, list func(context.Context, metav1.ListOptions) (List, error), options metav1.ListOptions) ([]Item, error) {
-	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) { return list(ctx, options) })
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
 	var items []Item
 	err := pages.EachListItem(ctx, options, func(item runtime.Object) error {
 		items = append(items, item.(Item))

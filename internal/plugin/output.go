@@ -43,24 +43,35 @@ func show[Result any](command *cobra.Command, f format, result Result, describe 
 	var p page
 	if f == "" {
 		describe(&p, result)
-	} else {
-		encoded, err := encode(result, f)
-		if err != nil {
+	} else if err := writeJSON(&p, result); err != nil {
+		return err
+	}
+	text := p.text.Bytes()
+	if f == asYAML {
+		var err error
+		// The YAML encoder would turn some escapes back into characters, so they become text.
+		if text, err = yaml.JSONToYAML([]byte(escapesAsText.Replace(string(text)))); err != nil {
 			return err
 		}
-		for line := range strings.Lines(string(encoded)) {
-			p.line(strings.TrimSuffix(line, "\n"))
-		}
 	}
-	_, err := command.OutOrStdout().Write(p.text.Bytes())
+	_, err := command.OutOrStdout().Write(text)
 	return err
 }
 
-func encode[Result any](result Result, f format) ([]byte, error) {
-	if f == asYAML {
-		return yaml.Marshal(result)
+var escapesAsText = strings.NewReplacer(`\\`, `\\`, `\"`, `\"`, `\`, `\\`)
+
+func writeJSON[Result any](p *page, result Result) error {
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	if err := encoder.Encode(result); err != nil {
+		return err
 	}
-	return json.MarshalIndent(result, "", "  ")
+	for line := range strings.Lines(encoded.String()) {
+		p.line(strings.TrimSuffix(line, "\n"))
+	}
+	return nil
 }
 
 // remark goes to standard error, so that a table can be piped.

@@ -11,7 +11,7 @@ import (
 	"github.com/ballast/ballast/nodefilter"
 )
 
-const checkController = "Check that the controller is running, and read its log for this Service's name."
+const checkController = "check that the controller is running, and read its log for this Service's name."
 
 type advisor struct {
 	Explanation
@@ -33,7 +33,7 @@ func (a advisor) next() []string {
 	case !Relevant(a.service):
 		return []string{"To get a load balancer, set spec.type to LoadBalancer."}
 	case a.disagrees():
-		return append([]string{"Ask again in a minute. If nothing has changed: " + checkController}, a.curesForNodes()...)
+		return append([]string{"Ask again in a minute. If nothing has changed, " + checkController}, a.curesForNodes()...)
 	}
 	switch a.Reason {
 	case condition.Ready:
@@ -41,7 +41,7 @@ func (a advisor) next() []string {
 	case condition.Provisioning:
 		return []string{
 			"Wait, since a cloud can take minutes: " + a.onService("wait --timeout=10m --for=condition="+condition.Type),
-			"If no new event comes: " + checkController,
+			"If no new event comes, " + checkController,
 		}
 	case condition.NoEligibleNodes:
 		return append([]string{"Make one node eligible; the load balancer then recovers by itself."}, a.curesForNodes()...)
@@ -58,7 +58,7 @@ func (a advisor) next() []string {
 	if class := a.service.Spec.LoadBalancerClass; class != nil {
 		return []string{"If Ballast should serve it, run an instance with --lb-class=" + *class + ". Otherwise ask the controller of that class."}
 	}
-	return []string{checkController, "If an annotation hands the Service to another controller, ask that one."}
+	return []string{"First " + checkController, "If an annotation hands the Service to another controller, ask that one."}
 }
 
 func (a advisor) whenReady() []string {
@@ -79,7 +79,7 @@ func (a advisor) whenDeleting() []string {
 		return append(steps, "Ballast has finished with it or never served it, so ask the owners of the finalizers.")
 	}
 	return append(steps,
-		"If it lasts, remove the cause of any error above. "+checkController,
+		"If it lasts, remove the cause of any error above, "+checkController,
 		"Do not remove a load-balancer-cleanup finalizer by hand: the load balancer could stay, and be billed.")
 }
 

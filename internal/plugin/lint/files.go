@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 )
 
-// maxFileBytes holds a dump of some 20,000 Services.
+// maxFileBytes leaves 3 KiB each for a dump of 10,000 Services.
 const maxFileBytes = 32 << 20
 
 // Run checks files, folders and, for the path "-", stdin. Input that cannot be
@@ -72,17 +72,24 @@ func (p place) unreadable(err error) {
 	p.say(Fault, "cannot be read: "+err.Error())
 }
 
-// stream decodes as kubectl does, so it sees what the API server would be sent.
 func (p place) stream(input io.Reader) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(input, unicode.BOMOverride(unicode.UTF8.NewDecoder())), maxFileBytes+1))
 	if err != nil {
 		p.unreadable(err)
 		return
 	}
-	if len(text) > maxFileBytes {
+	switch {
+	case len(text) > maxFileBytes:
 		p.say(Fault, fmt.Sprintf("is larger than %d MiB; split it", maxFileBytes>>20))
-		return
+	case bytes.Contains(text, []byte("\r---")):
+		p.say(Fault, "has lines that end in CR alone, so kubectl would drop all but its first document; save it with LF or CRLF")
+	default:
+		p.documents(text)
 	}
+}
+
+// documents decodes as kubectl does, so it sees what the API server would be sent.
+func (p place) documents(text []byte) {
 	documents := yaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096)
 	for p.at.Document = 1; ; {
 		var document json.RawMessage
@@ -90,7 +97,7 @@ func (p place) stream(input io.Reader) {
 		case errors.Is(err, io.EOF):
 			return
 		case err != nil:
-			p.say(Fault, fmt.Sprintf("is not valid YAML or JSON, so the rest of the file is unchecked: %.300s", err))
+			p.say(Fault, fmt.Sprintf("%.300s; look in this document for tabs, non-breaking spaces, or text that is not YAML or JSON. The rest of the file is unchecked", err))
 			return
 		case len(document) > 0 && string(document) != "null":
 			p.object(document, header{}, 0)

@@ -3,13 +3,17 @@ package lint
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/kubernetes/scheme"
 	kjson "sigs.k8s.io/json"
 )
 
@@ -28,26 +32,38 @@ func (p place) object(raw json.RawMessage, implied header, depth int) {
 	err := kjson.UnmarshalCaseSensitivePreserveInts(raw, &h)
 	h = header{cmp.Or(h.APIVersion, implied.APIVersion), cmp.Or(h.Kind, implied.Kind)}
 	if err != nil || h.Kind == "" || h.APIVersion == "" {
-		p.say(Fault, "is not a Kubernetes object: it needs an apiVersion and a kind")
+		p.say(Fault, "is not a Kubernetes object: it needs an apiVersion and a kind, and before them only # comments")
 		return
 	}
-	// Other groups have kinds of these names too.
-	core := !strings.Contains(h.APIVersion, "/") || strings.HasPrefix(h.APIVersion, "core/")
-	kind := slices.IndexFunc(coreKinds, func(kind string) bool { return strings.EqualFold(kind, strings.TrimSpace(h.Kind)) })
 	switch {
-	case !core || kind < 0:
-		p.report.Objects++
-	case h != header{"v1", coreKinds[kind]}:
-		p.say(Fault, fmt.Sprintf("has apiVersion %.40q and kind %.40q; write v1 and %s", h.APIVersion, h.Kind, coreKinds[kind]))
-	case h.Kind == "Service":
+	case h == header{"v1", "Service"}:
 		p.report.Objects++
 		p.decodeService(raw)
-	default:
+	case h == header{"v1", "List"}, h == header{"v1", "ServiceList"}:
 		p.list(raw, header{h.APIVersion, strings.TrimSuffix(h.Kind, "List")}, depth+1)
+	default:
+		p.report.Objects++
+		p.otherKind(h)
 	}
 }
 
-var coreKinds = []string{"Service", "ServiceList", "List"}
+// otherKind keeps a typo from hiding a Service. Kinds of other groups pass, since
+// a cluster may define any, "Service" included.
+func (p place) otherKind(h header) {
+	if strings.Contains(strings.TrimPrefix(h.APIVersion, "core/"), "/") {
+		return
+	}
+	typed := strings.ToLower(fmt.Sprintf("%.40s", strings.TrimSpace(h.Kind)))
+	for _, kind := range []string{"Service", "ServiceList", "List"} {
+		if levenshtein.ComputeDistance(typed, strings.ToLower(kind)) <= 2 {
+			p.say(Fault, fmt.Sprintf("has apiVersion %.40q and kind %.40q; did you mean v1 and %s?", h.APIVersion, h.Kind, kind))
+			return
+		}
+	}
+	if !scheme.Scheme.Recognizes(v1.SchemeGroupVersion.WithKind(h.Kind)) {
+		p.say(Warning, fmt.Sprintf("has kind %.40q, which is not in the core API, so it is unchecked; correct its kind or apiVersion", h.Kind))
+	}
+}
 
 func (p place) list(raw json.RawMessage, implied header, depth int) {
 	if depth > maxListDepth {
@@ -67,6 +83,11 @@ func (p place) list(raw json.RawMessage, implied header, depth int) {
 
 // decodeService is as strict as the API server is with kubectl apply.
 func (p place) decodeService(raw json.RawMessage) {
+	// kubectl sends what it has decoded, in which 80.0 has become 80.
+	var sent unstructured.Unstructured
+	if kjson.UnmarshalCaseSensitivePreserveInts(raw, &sent.Object) == nil {
+		raw, _ = json.Marshal(sent.Object) // what was decoded encodes
+	}
 	var service v1.Service
 	unknownFields, err := kjson.UnmarshalStrict(raw, &service, kjson.DisallowUnknownFields)
 	if service.Name != "" {
@@ -95,7 +116,11 @@ func (p place) undecodable(raw json.RawMessage, err error) {
 			named = true
 		}
 	}
-	if !named {
-		p.say(Fault, fmt.Sprintf("a field has the wrong type: %.300s", err))
+	switch mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); {
+	case named:
+	case ok:
+		p.say(Fault, fmt.Sprintf("%s: want %s, not %.40s; check its quotes and indentation", mismatch.Field, mismatch.Type.Kind(), mismatch.Value))
+	default:
+		p.say(Fault, fmt.Sprintf("%.300s", err))
 	}
 }
