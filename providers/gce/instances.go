@@ -67,7 +67,7 @@ func (p *provider) instanceOfNode(ctx context.Context, node *v1.Node) (project s
 
 func (p *provider) instanceByName(ctx context.Context, e *environment, node *v1.Node) (*compute.Instance, error) {
 	name := hostName(node.Name)
-	found, err := e.search(ctx, []string{name}, func(string) bool { return true })
+	found, err := e.search(ctx, "", []string{name})
 	if err != nil {
 		return nil, err
 	}

@@ -64,13 +64,15 @@ func (c memberChange) String() string {
 	return strings.Join(parts, "; ")
 }
 
-func summarise(vms []vm) string {
+func namesOf(vms []vm) []string {
 	names := make([]string, len(vms))
 	for i, member := range vms {
 		names[i] = member.name
 	}
-	return cmp.Or(someOf(names), "no VMs")
+	return names
 }
+
+func summarise(vms []vm) string { return cmp.Or(someOf(namesOf(vms)), "no VMs") }
 
 func someOf(names []string) string {
 	const most = 10

@@ -95,11 +95,11 @@ func (s *session) vmsOf(ctx context.Context, scheme gcespec.Scheme, nodes []*v1.
 	return slices.CompactFunc(vms, func(a, b vm) bool { return compareVMs(a, b) == 0 }), skipped, nil
 }
 
-func (s *session) vmOf(scheme gcespec.Scheme, node *v1.Node, known map[string][]instance) (member vm, whyNot string) {
+func (s *session) vmOf(scheme gcespec.Scheme, node *v1.Node, known map[vm][]instance) (member vm, whyNot string) {
 	_, zone, name, ok := parseProviderID(node.Spec.ProviderID)
 	if node.Spec.ProviderID == "" {
 		name = hostName(node.Name)
-		zone, ok = s.pickZone(s.environment, node, known[name])
+		zone, ok = s.pickZone(s.environment, node, known[vm{name: name, node: node.UID}])
 	}
 	switch {
 	case !ok:
@@ -128,12 +128,10 @@ func (s *session) deriveTags(ctx context.Context) ([]string, error) {
 	tags := sets.New[string]()
 	var untagged []string
 	for _, member := range s.vms {
-		for _, found := range known[member.name] {
-			switch {
-			case found.zone != member.zone:
-			case found.tag == "":
+		for _, found := range known[member] {
+			if found.tag == "" {
 				untagged = append(untagged, member.name)
-			default:
+			} else {
 				tags.Insert(found.tag)
 			}
 		}

@@ -86,8 +86,8 @@ func TestTheCostOfANode(t *testing.T) {
 		scheme edit
 		want   map[string]int
 	}{
-		{unchanged, map[string]int{"instances.aggregatedList": 1, "targetPools.addInstance": count, "regionOperations.wait": count}},
-		{internal, map[string]int{"instances.aggregatedList": 1, "instanceGroups.listInstances": 1, "instanceGroups.addInstances": 1, "zoneOperations.wait": 1}},
+		{unchanged, map[string]int{"instances.list": 1, "targetPools.addInstance": count, "regionOperations.wait": count}},
+		{internal, map[string]int{"instances.list": 1, "instanceGroups.listInstances": 1, "instanceGroups.addInstances": 1, "zoneOperations.wait": 1}},
 	} {
 		r := newRig(t)
 		var services []*v1.Service

@@ -12,7 +12,6 @@ import (
 
 	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 const (
@@ -29,46 +28,47 @@ type instance struct{ zone, tag string }
 type vmIndex struct {
 	// mu is held during a search, so that Services that sync at once make one.
 	mu      sync.Mutex
-	entries map[string]indexEntry
+	entries map[vm]indexEntry
 }
 
 type indexEntry struct {
 	instances []instance
-	node      types.UID
 	until     time.Time
 }
 
-// lookUp returns the instances that bear each VM's name, in any zone.
-func (s *session) lookUp(ctx context.Context, vms []vm) (map[string][]instance, error) {
+// lookUp returns the instances that each VM may be: one at most, if it has a zone.
+func (s *session) lookUp(ctx context.Context, vms []vm) (map[vm][]instance, error) {
 	if len(vms) == 0 {
 		return nil, nil
 	}
 	index, now := &s.vmIndex, s.now()
 	index.mu.Lock()
 	defer index.mu.Unlock()
-	known, unknown := make(map[string][]instance, len(vms)), map[string]types.UID{}
+	known, unknown := make(map[vm][]instance, len(vms)), map[string][]vm{}
 	for _, member := range vms {
-		if entry, ok := index.entries[member.name]; ok && entry.node == member.node && now.Before(entry.until) {
-			known[member.name] = entry.instances
+		if entry := index.entries[member]; now.Before(entry.until) {
+			known[member] = entry.instances
 		} else {
-			unknown[member.name] = member.node
+			unknown[member.zone] = append(unknown[member.zone], member)
 		}
 	}
 	if len(unknown) > 0 {
-		maps.DeleteFunc(index.entries, func(_ string, entry indexEntry) bool { return !now.Before(entry.until) })
+		maps.DeleteFunc(index.entries, func(_ vm, entry indexEntry) bool { return !now.Before(entry.until) })
 	}
-	for names := range slices.Chunk(slices.Sorted(maps.Keys(unknown)), namesPerSearch) {
-		found, err := s.search(ctx, names, func(scope string) bool { return strings.Contains(scope, s.region) })
-		if err != nil {
-			return nil, err
-		}
-		for _, name := range names {
-			entry := indexEntry{node: unknown[name], until: now.Add(missingLife)}
-			for _, match := range found[name] {
-				entry.instances, entry.until = append(entry.instances, instanceOf(match)), now.Add(foundLife)
+	for _, zone := range slices.Sorted(maps.Keys(unknown)) {
+		for batch := range slices.Chunk(unknown[zone], namesPerSearch) {
+			found, err := s.search(ctx, zone, namesOf(batch))
+			if err != nil {
+				return nil, err
 			}
-			put(&index.entries, name, entry)
-			known[name] = entry.instances
+			for _, member := range batch {
+				entry := indexEntry{until: now.Add(missingLife)}
+				for _, match := range found[member.name] {
+					entry = indexEntry{append(entry.instances, instanceOf(match)), now.Add(foundLife)}
+				}
+				put(&index.entries, member, entry)
+				known[member] = entry.instances
+			}
 		}
 	}
 	return known, nil
@@ -86,30 +86,36 @@ func instanceOf(found *compute.Instance) instance {
 	return result
 }
 
-// search finds VMs by name in all zones at once. Probing zone by zone would pile
-// up errors, and miss the zones that gce.conf does not name.
-// A name that is not found is an error if a scope that matters did not answer.
-func (e *environment) search(ctx context.Context, names []string, matters func(scope string) bool) (map[string][]*compute.Instance, error) {
+// search finds VMs by name. With no zone it asks all at once: probing one by one
+// would pile up errors, and miss the zones that gce.conf does not name.
+func (e *environment) search(ctx context.Context, zone string, names []string) (map[string][]*compute.Instance, error) {
 	quoted := make([]string, len(names))
 	for i, name := range names {
 		quoted[i] = regexp.QuoteMeta(name)
 	}
+	filter := `name eq "(` + strings.Join(quoted, "|") + `)"`
 	found := map[string][]*compute.Instance{}
-	var silent []string
-	call := e.api.Instances.AggregatedList(e.project).Filter(`name eq "(` + strings.Join(quoted, "|") + `)"`)
-	err := list(ctx, e.client, "instances.aggregatedList", call, func(page *compute.InstanceAggregatedList) string {
-		silent = append(silent, page.Unreachables...)
-		for scope, scoped := range page.Items {
-			for _, match := range scoped.Instances {
-				found[match.Name] = append(found[match.Name], match)
-			}
-			if scoped.Warning != nil && scoped.Warning.Code == "UNREACHABLE" {
-				silent = append(silent, scope)
-			}
+	take := func(matches []*compute.Instance) {
+		for _, match := range matches {
+			found[match.Name] = append(found[match.Name], match)
+		}
+	}
+	if zone != "" {
+		return found, list(ctx, e.client, "instances.list", e.api.Instances.List(e.project, zone).Filter(filter), func(page *compute.InstanceList) string {
+			take(page.Items)
+			return page.NextPageToken
+		})
+	}
+	partial := false
+	err := list(ctx, e.client, "instances.aggregatedList", e.api.Instances.AggregatedList(e.project).Filter(filter), func(page *compute.InstanceAggregatedList) string {
+		partial = partial || len(page.Unreachables) > 0
+		for _, scoped := range page.Items {
+			take(scoped.Instances)
+			partial = partial || scoped.Warning != nil && scoped.Warning.Code == "UNREACHABLE"
 		}
 		return page.NextPageToken
 	})
-	if err == nil && len(found) < len(names) && slices.ContainsFunc(silent, matters) {
+	if err == nil && partial && len(found) < len(names) {
 		return nil, errors.New("instances.aggregatedList: a zone did not answer")
 	}
 	return found, err
