@@ -29,7 +29,6 @@ func (s size) String() string { return fmt.Sprintf("%d Services, %d nodes", s.Se
 // cluster is one control plane, whose objects serve run after run.
 type cluster struct {
 	*sandbox.ControlPlane
-	dir      string
 	services corev1.ServiceInterface
 	nodes    corev1.NodeInterface
 	size     size
@@ -41,18 +40,24 @@ type cluster struct {
 	awaited       map[string]chan<- time.Time
 }
 
-func startCluster(ctx context.Context, assets, dir string) (*cluster, error) {
+func startCluster(ctx context.Context, assets, dir string, large bool) (*cluster, error) {
 	// The control plane shares the cores, so it trades memory for them. The
 	// managers inherit no environment.
 	if err := os.Setenv("GOGC", "400"); err != nil {
 		return nil, err
 	}
-	plane, err := sandbox.StartControlPlane(assets, dir, map[string]string{"enable-priority-and-fairness": "false"})
+	flags := map[string]string{"enable-priority-and-fairness": "false"}
+	if large {
+		// The newer allocator of cluster IPs walks every address for each Service
+		// that comes or goes, and 1.33 is the last version that can do without it.
+		flags["emulated-version"], flags["feature-gates"] = "1.33", "MultiCIDRServiceAllocator=false"
+	}
+	plane, err := sandbox.StartControlPlane(assets, dir, flags)
 	if err != nil {
 		return nil, err
 	}
 	core := plane.Client.CoreV1()
-	c := &cluster{ControlPlane: plane, dir: dir, services: core.Services(metav1.NamespaceDefault), nodes: core.Nodes(), awaited: map[string]chan<- time.Time{}}
+	c := &cluster{ControlPlane: plane, services: core.Services(metav1.NamespaceDefault), nodes: core.Nodes(), awaited: map[string]chan<- time.Time{}}
 	factory := informers.NewSharedInformerFactory(plane.Client, 0)
 	if _, err := factory.Core().V1().Services().Informer().AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(service any) { c.observe(nil, service) }, UpdateFunc: c.observe, DeleteFunc: func(service any) { c.observe(service, nil) },

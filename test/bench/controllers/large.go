@@ -30,8 +30,10 @@ type large struct {
 	DriftChecks   int
 	Churned       int
 	ChurnSeconds  float64
-	Before, After footprint
-	PeakMiB       float64
+	// Warm is after the first tenth of the churn, which fills the bounded caches.
+	Before, Warm, After footprint
+	WarmChurned         int
+	PeakMiB             float64
 }
 
 type footprint struct {
@@ -76,39 +78,55 @@ func (b *bench) idle(ctx context.Context, m *manager, l *large) error {
 	return m.saveProfiles("idle")
 }
 
-// churn takes Services, each with a name of its own, through their whole lives.
-func (b *bench) churn(ctx context.Context, m *manager, l *large) error {
+func (b *bench) churn(ctx context.Context, m *manager, l *large) (err error) {
 	log.Printf("Creating and deleting %d Services", b.Churn)
-	var begun, finished atomic.Int64
 	started := time.Now()
-	group, groupCtx := errgroup.WithContext(ctx)
-	for range churnWidth {
-		group.Go(func() error {
-			for i := begun.Add(1); i <= int64(b.Churn) && time.Since(started) < b.ChurnLimit; i = begun.Add(1) {
-				name := fmt.Sprint("passing-", i)
-				if _, err := b.createAndWait(groupCtx, name); err != nil {
-					return err
-				}
-				if err := b.services.Delete(groupCtx, name, metav1.DeleteOptions{}); err != nil {
-					return err
-				}
-				if done := finished.Add(1); done%5000 == 0 {
-					log.Printf("  %d so far", done)
-				}
-			}
-			return nil
-		})
-	}
-	if err := group.Wait(); err != nil {
+	if l.WarmChurned, err = b.comeAndGo(ctx, "early-", b.Churn/10, started.Add(b.ChurnLimit/2)); err != nil {
 		return err
 	}
-	l.Churned, l.ChurnSeconds = int(finished.Load()), time.Since(started).Seconds()
+	if _, err := b.settle(ctx, m, "warm"); err != nil {
+		return err
+	}
+	if l.Warm, _, err = m.footprint(); err != nil {
+		return err
+	}
+	rest, err := b.comeAndGo(ctx, "late-", b.Churn-l.WarmChurned, started.Add(b.ChurnLimit))
+	if err != nil {
+		return err
+	}
+	l.Churned, l.ChurnSeconds = l.WarmChurned+rest, time.Since(started).Seconds()
 	if _, err := b.settle(ctx, m, "churn"); err != nil {
 		return err
 	}
 	after, end, err := m.footprint()
 	l.After, l.PeakMiB = after, end.peakMiB
 	return err
+}
+
+// comeAndGo takes Services, each with a name of its own, through their whole
+// lives, and returns how many it had time for.
+func (c *cluster) comeAndGo(ctx context.Context, prefix string, count int, deadline time.Time) (int, error) {
+	var begun, finished atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for range churnWidth {
+		group.Go(func() error {
+			for i := begun.Add(1); i <= int64(count) && time.Now().Before(deadline); i = begun.Add(1) {
+				name := fmt.Sprint(prefix, i)
+				if _, err := c.createAndWait(ctx, name); err != nil {
+					return err
+				}
+				if err := c.services.Delete(ctx, name, metav1.DeleteOptions{}); err != nil {
+					return err
+				}
+				if done := finished.Add(1); done%5000 == 0 {
+					log.Printf("  %d of %d", done, count)
+				}
+			}
+			return nil
+		})
+	}
+	err := group.Wait()
+	return int(finished.Load()), err
 }
 
 func (m *manager) footprint() (footprint, reading, error) {

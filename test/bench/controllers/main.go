@@ -88,7 +88,7 @@ func measure(o *options, r *results) (err error) {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	c, err := startCluster(ctx, o.assets, dir)
+	c, err := startCluster(ctx, o.assets, dir, o.runs(largeScenario))
 	if err != nil {
 		return err
 	}

@@ -142,12 +142,13 @@ func (r results) printLarge() {
 	row("Ratio of the two", f("%.1f", growth), "15", verdict(growth <= 15))
 	row(f("Idle for %.0f s, with %d status reports and %d drift checks", s.IdleWindow.Seconds(), l.Heartbeats, l.DriftChecks),
 		f("%.2f%% of a core", 100*l.IdleCoreShare), "under 2%", verdict(l.IdleCoreShare < 0.02))
-	outcome := verdict(l.After.LiveHeapMiB <= heapSlack*l.Before.LiveHeapMiB)
+	outcome := verdict(l.After.LiveHeapMiB <= heapSlack*l.Warm.LiveHeapMiB)
 	if l.Churned < s.Churn {
 		outcome = f("**cut short** of %d", s.Churn)
 	}
-	row(f("Live heap before and after %d Services came and went in %.0f s", l.Churned, l.ChurnSeconds),
-		f("%.1f, %.1f MiB", l.Before.LiveHeapMiB, l.After.LiveHeapMiB), f("no growth (%.0f%%)", 100*(heapSlack-1)), outcome)
-	row("Resident memory before and after", f("%.0f, %.0f MiB", l.Before.ResidentMiB, l.After.ResidentMiB), "", "")
-	row("Goroutines before and after", f("%d, %d", l.Before.Goroutines, l.After.Goroutines), "", "")
+	row(f("Live heap after 0, %d and %d Services came and went (%.0f s)", l.WarmChurned, l.Churned, l.ChurnSeconds),
+		f("%.1f, %.1f, %.1f MiB", l.Before.LiveHeapMiB, l.Warm.LiveHeapMiB, l.After.LiveHeapMiB),
+		f("last two within %.0f%%", 100*(heapSlack-1)), outcome)
+	row("Resident memory then", f("%.0f, %.0f, %.0f MiB", l.Before.ResidentMiB, l.Warm.ResidentMiB, l.After.ResidentMiB), "", "")
+	row("Goroutines then", f("%d, %d, %d", l.Before.Goroutines, l.Warm.Goroutines, l.After.Goroutines), "", "")
 }
