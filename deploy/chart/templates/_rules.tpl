@@ -53,7 +53,7 @@ subjects:
 {{- end -}}
 
 {{- define "ballast.rules.services" }}
-# Finalizers go through the status too.
+# Finalizers and annotations go through the status too.
 - apiGroups: [""]
   resources: [services/status]
   verbs: [patch]

@@ -28,6 +28,10 @@
   {{- if or (and .aws.roleARN (ne $.Values.provider "aws")) (and .gce.provider (ne $.Values.provider "gce")) -}}
     {{- fail (printf "workloadIdentity: the provider is %s, so set only workloadIdentity.%s" $.Values.provider $.Values.provider) -}}
   {{- end -}}
+  {{- $content := $.Values.cloudConfig.content -}}
+  {{- if and .gce.provider $content (not (regexMatch `(?im)^\s*token-url\s*=\s*"?nil\b` $content)) -}}
+    {{- fail "cloudConfig.content needs token-url = nil, or the node's credentials are used in place of workloadIdentity.gce" -}}
+  {{- end -}}
   {{- if and .gce.serviceAccount (not .gce.provider) -}}
     {{- fail "workloadIdentity.gce.serviceAccount needs workloadIdentity.gce.provider; on GKE, use serviceAccount.annotations" -}}
   {{- end -}}

@@ -1,11 +1,12 @@
 {{- if not .Values.cloudConfig.existingSecret }}
+{{- $empty := ternary "[global]\n" "[global]\ntoken-url = nil\n" (empty .Values.workloadIdentity.gce.provider) }}
 ---
 apiVersion: v1
 kind: Secret
 metadata:
   {{- include "ballast.metadata" (list . "-cloud-config") | nindent 2 }}
 data:
-  {{ quote .Values.cloudConfig.key }}: {{ .Values.cloudConfig.content | default "[global]\n" | b64enc }}
+  {{ quote .Values.cloudConfig.key }}: {{ .Values.cloudConfig.content | default $empty | b64enc }}
 {{- end }}
 {{- if .Values.workloadIdentity.gce.provider }}
 ---

@@ -35,6 +35,9 @@ metadata:
   {{- range $client, $rules := $cluster }}
     {{- include "ballast.grant" (dict "root" $ "suffix" (print ":" $client) "rules" (print $rules (include "ballast.rules.events" $)) "account" $client "namespace" "kube-system") }}
   {{- end }}
+  {{- if and .Values.gceResourceAnnotations (eq .Values.provider "gce") }}
+    {{- include "ballast.grant" (dict "root" . "suffix" ":cloud-provider" "rules" (include "ballast.rules.services" .) "account" "cloud-provider" "namespace" "kube-system") }}
+  {{- end }}
   {{- range $client, $rules := $system }}
     {{- include "ballast.grant" (dict "root" $ "suffix" (print ":" $client) "rules" $rules "account" $client "namespace" "kube-system" "in" "kube-system") }}
   {{- end }}

@@ -65,7 +65,7 @@ rules:
   - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
-  # Finalizers go through the status too.
+  # Finalizers and annotations go through the status too.
   - apiGroups: [""]
     resources: [services/status]
     verbs: [patch]
