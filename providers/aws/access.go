@@ -56,11 +56,17 @@ func (a access) kept() rules {
 	return kept
 }
 
-func (j *job) classicAccess(groups []string) access {
+// classicAccess admits the first of groups. The rule for a group that outlives
+// the load balancer bears the owner, since nothing else would lead back to it.
+func (j *job) classicAccess(groups []string, firstIsManaged bool) access {
 	if len(groups) == 0 {
 		return access{guessed: true}
 	}
-	return access{needed: rules{groupRule(groups[0]): classicRulePrefix + j.host.Owner}, groups: groups}
+	description := classicRulePrefix + j.host.Owner
+	if firstIsManaged {
+		description = ""
+	}
+	return access{needed: rules{groupRule(groups[0]): description}, groups: groups}
 }
 
 // clientCIDRs returns the source ranges that a load balancer of this address type can see.

@@ -21,7 +21,7 @@ type classicSync struct {
 	tags       tags
 	attributes awsspec.Attributes
 
-	wantedSubnets, currentSubnets []subnet
+	chosenSubnets, currentSubnets []subnet
 	// attached are the security groups that the load balancer should have, the main one first.
 	attached []string
 }
@@ -64,7 +64,7 @@ func (j *job) planClassic(ctx context.Context) error {
 		return err
 	}
 	managed := j.managedGroup(awsspec.Classic)
-	front, err := s.planSecurityGroups(managed)
+	front, err := s.planSecurityGroups(ctx, managed)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,7 @@ func (j *job) planClassic(ctx context.Context) error {
 	} else {
 		// Nodes must admit a new group before the load balancer moves to it.
 		j.planAdmission()
-		s.planChanges()
+		s.planChanges(ctx)
 	}
 	j.pools = []*pool{j.classicPool()}
 	s.planPolicies()
@@ -95,8 +95,17 @@ func (j *job) classicEviction(managed *securityGroup) *eviction {
 	if j.classic != nil {
 		ev.sources = slices.Clone(j.classic.SecurityGroups)
 	}
+	if len(ev.sources) == 1 {
+		ev.mains = []string{ev.sources[0]}
+	}
+	current, _ := j.readSpec() // a rejected Service still tells its groups
+	for _, spec := range []*awsspec.Spec{current, j.previous} {
+		if spec != nil {
+			ev.mains = append(ev.mains, j.mainGroup(spec))
+		}
+	}
 	if managed != nil && j.checkOwner(managed.resource(), managed.tags) == nil {
-		ev.sources, ev.managed = append(ev.sources, managed.id), managed.id
+		ev.sources, ev.mains, ev.managed = append(ev.sources, managed.id), append(ev.mains, managed.id), managed.id
 	}
 	return ev
 }
@@ -116,44 +125,44 @@ func (s *classicSync) observe(ctx context.Context) (err error) {
 			return exists && have.Protocol == literal.Protocol && have.Backend == literal.Backend
 		})
 	}
-	if s.wantedSubnets, err = s.job.wantedSubnets(ctx); err != nil {
+	if s.chosenSubnets, err = s.wantedSubnets(ctx); err != nil {
 		return err
 	}
 	s.currentSubnets, err = s.subnetsByID(ctx, s.have.Subnets, anyAge)
 	return err
 }
 
-// classicGroups returns the groups that the Service asks for, and whether the first is to be the managed one.
-func (j *job) classicGroups() (groups []string, managed bool) {
-	groups = slices.Clone(j.spec.SecurityGroups)
-	if len(groups) == 0 {
-		groups = []string{j.config.Global.ElbSecurityGroup}
+// mainGroup returns the group that the nodes are to admit, or "" for the managed one.
+func (j *job) mainGroup(spec *awsspec.Spec) string {
+	if len(spec.SecurityGroups) > 0 {
+		return spec.SecurityGroups[0]
 	}
-	for _, extra := range j.spec.ExtraSecurityGroups {
-		if !slices.Contains(groups, extra) {
-			groups = append(groups, extra)
-		}
-	}
-	return groups, groups[0] == ""
+	return j.config.Global.ElbSecurityGroup
 }
 
 // planSecurityGroups returns the rules that the managed group should have, or nil if it is not used.
-func (s *classicSync) planSecurityGroups(managed *securityGroup) (front rules, err error) {
-	var useManaged bool
-	if s.attached, useManaged = s.classicGroups(); useManaged {
-		front = s.frontRules(false)
-		err = s.planManagedGroup(managed, front, &s.attached[0])
+func (s *classicSync) planSecurityGroups(ctx context.Context, managed *securityGroup) (front rules, err error) {
+	s.attached = []string{s.mainGroup(s.spec)}
+	for _, id := range slices.Concat(s.spec.SecurityGroups, s.spec.ExtraSecurityGroups) {
+		if !slices.Contains(s.attached, id) {
+			s.attached = append(s.attached, id)
+		}
 	}
-	s.access = s.classicAccess(s.attached)
+	useManaged := s.attached[0] == ""
+	if useManaged {
+		front = s.frontRules(false)
+		err = s.planManagedGroup(ctx, managed, front, &s.attached[0])
+	}
+	s.access = s.classicAccess(s.attached, useManaged)
 	s.quietly(func(context.Context) error {
-		s.access = s.classicAccess(s.attached) // a new group has its ID now
+		s.access = s.classicAccess(s.attached, useManaged) // a new group has its ID now
 		return nil
 	})
 	return front, err
 }
 
 func (s *classicSync) planCreation() {
-	subnets := subnetIDs(s.wantedSubnets)
+	subnets := subnetIDs(s.chosenSubnets)
 	s.step(providers.Add, s.resource(), fmt.Sprintf("classic, %s, in %s", scheme(s.spec.Internal), listed(subnets)), func(ctx context.Context) error {
 		input := &elb.CreateLoadBalancerInput{
 			LoadBalancerName: &s.names.balancer, Subnets: subnets, SecurityGroups: s.attached, Tags: s.creationTags().forClassic(),
@@ -175,9 +184,9 @@ func (s *classicSync) planCreation() {
 	}
 }
 
-func (s *classicSync) planChanges() {
+func (s *classicSync) planChanges(ctx context.Context) {
 	name := &s.names.balancer
-	s.planTags(s.resource(), s.tags, s.tags != nil || s.tagsEdited(), addingTags, func(ctx context.Context, t tags) error {
+	s.planTags(ctx, s.resource(), s.tags, s.tags != nil || s.tagsEdited(), addingTags, func(ctx context.Context, t tags) error {
 		_, err := s.elb.AddTags(ctx, &elb.AddTagsInput{LoadBalancerNames: []string{*name}, Tags: t.forClassic()})
 		return err
 	})
@@ -196,7 +205,7 @@ func (s *classicSync) planChanges() {
 func (s *classicSync) planSubnets() {
 	var entering, leaving []string
 	var swaps [][2]string
-	for _, want := range s.wantedSubnets {
+	for _, want := range s.chosenSubnets {
 		i := slices.IndexFunc(s.currentSubnets, func(have subnet) bool { return have.zone == want.zone })
 		if i < 0 {
 			entering = append(entering, want.id)
@@ -205,7 +214,7 @@ func (s *classicSync) planSubnets() {
 		}
 	}
 	for _, have := range s.currentSubnets {
-		if !slices.ContainsFunc(s.wantedSubnets, func(want subnet) bool { return have.zone == want.zone }) {
+		if !slices.ContainsFunc(s.chosenSubnets, func(want subnet) bool { return have.zone == want.zone }) {
 			leaving = append(leaving, have.id)
 		}
 	}

@@ -19,9 +19,10 @@ type eviction struct {
 	final bool
 	// probedPorts are those of the deleted target groups.
 	probedPorts []int32
-	// sources are the groups that a Classic Load Balancer has or had; managed is the one made for it.
-	sources []string
-	managed string
+	// sources are a Classic Load Balancer's groups, mains those that may have
+	// been its main one, and managed the one made for it.
+	sources, mains []string
+	managed        string
 
 	// Each list is read at most once, and only if a rule may be shared.
 	allTargetGroups *[]targetGroup
@@ -64,18 +65,13 @@ func (ev *eviction) concerns(group *securityGroup, r rule, description string, r
 	used := slices.Contains(ev.sources, r.source) || released.has(r)
 	if owner, described := strings.CutPrefix(description, classicRulePrefix); described {
 		// A deletion also finds what is left of a load balancer whose groups are no longer known.
-		return owner == ev.host.Owner && (used || (ev.final && owner != "" && !ev.isManagedForOther(r.source)))
+		return owner == ev.host.Owner && (used || (ev.final && owner != ""))
 	}
-	// cloud-provider-aws describes no such rule, and treats those in the cluster's groups as its own.
-	return used && description == "" && ev.cluster.marks(group.tags)
+	// cloud-provider-aws describes no such rule, and treats the main group's in the cluster's groups as its own.
+	return used && description == "" && slices.Contains(ev.mains, r.source) && ev.cluster.marks(group.tags)
 }
 
-func (ev *eviction) isManagedForOther(id string) bool {
-	group := ev.groups[id]
-	return id != ev.managed && group != nil && group.tags[serviceUIDTag] != ""
-}
-
-// usedByUnknown reports whether a load balancer that has made no claim relies on r.
+// usedByUnknown reports whether a load balancer without a complete claim relies on r.
 func (ev *eviction) usedByUnknown(ctx context.Context, e ruleEditor, present rules, r rule) (bool, error) {
 	unknown := func(balancer string) bool { return balancer != ev.names.balancer && !e.knows(balancer) }
 	admitted := func(balancer string) bool {

@@ -62,7 +62,9 @@ type ruleWrite struct {
 // single copy of a rule that several need, with the first one's description.
 type claim struct {
 	needs map[string]rules
-	at    time.Time
+	// complete is false while the load balancer may still rely on rules from before this process.
+	complete bool
+	at       time.Time
 }
 
 func newFirewall(a *account) *firewall {
@@ -179,7 +181,4 @@ func (e ruleEditor) claimedByOther(balancer, group string, r rule) bool {
 }
 
 // knows reports whether the claims tell all that balancer needs.
-func (e ruleEditor) knows(balancer string) bool {
-	_, known := e.claims[balancer]
-	return known
-}
+func (e ruleEditor) knows(balancer string) bool { return e.claims[balancer].complete }

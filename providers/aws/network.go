@@ -63,7 +63,7 @@ func (j *job) planNetwork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.planBalancer()
+	s.planBalancer(ctx)
 	unused, err := s.planTargetGroups(ctx)
 	if err != nil {
 		return err
@@ -120,7 +120,7 @@ func (s *networkSync) planSecurityGroups(ctx context.Context, managed *securityG
 	}
 	if useManaged {
 		s.attached, front = make([]string, 1), s.frontRules(s.servesIPv6())
-		err = s.planManagedGroup(managed, front, &s.attached[0])
+		err = s.planManagedGroup(ctx, managed, front, &s.attached[0])
 	}
 	if len(s.attached) == 0 && len(s.spec.SourceRanges) > 0 && (s.dualStack || s.spec.TargetAttributes[awsspec.PreserveClientIP] == "false") {
 		warnf(ctx, "source ranges do not hold for clients whose address the load balancer replaces (IPv6 clients, or all without %s), since it has no security group", awsspec.PreserveClientIP)
@@ -133,14 +133,14 @@ func (s *networkSync) accessFrom(subnets []subnet) access {
 	return s.networkAccess(subnets, s.servesIPv6() && len(s.attached) > 0)
 }
 
-func (s *networkSync) planBalancer() {
+func (s *networkSync) planBalancer(ctx context.Context) {
 	if s.network == nil {
 		detail := fmt.Sprintf("network, %s, %s, in %s", scheme(s.spec.Internal), s.addressType(), listed(subnetIDs(s.placement.added)))
 		s.step(providers.Add, s.resource(), detail, s.create)
 		return
 	}
 	arn := s.network.LoadBalancerArn
-	s.planV2Tags(s.resource(), *arn)
+	s.planV2Tags(ctx, s.resource(), *arn)
 	if have := s.network.SecurityGroups; !sameItems(have, s.attached) {
 		s.step(providers.Modify, "security groups of "+s.resource(), listed(have)+" -> "+listed(s.attached), func(ctx context.Context) error {
 			_, err := s.elbv2.SetSecurityGroups(ctx, &elbv2.SetSecurityGroupsInput{LoadBalancerArn: arn, SecurityGroups: s.attached})
@@ -157,8 +157,8 @@ func (s *networkSync) planBalancer() {
 }
 
 // planV2Tags adds a Service's own tags only when they are edited: cloud-provider-aws never did.
-func (s *networkSync) planV2Tags(resource, arn string) {
-	s.planTags(resource, s.tags[arn], s.tagsEdited(), addingTags, func(ctx context.Context, t tags) error {
+func (s *networkSync) planV2Tags(ctx context.Context, resource, arn string) {
+	s.planTags(ctx, resource, s.tags[arn], s.tagsEdited(), addingTags, func(ctx context.Context, t tags) error {
 		_, err := s.elbv2.AddTags(ctx, &elbv2.AddTagsInput{ResourceArns: []string{arn}, Tags: t.forV2()})
 		return err
 	})

@@ -27,12 +27,12 @@ func (j *job) planAdmission() {
 	j.quietly(func(ctx context.Context) error {
 		return j.firewall.edit(ctx, func(e ruleEditor) error {
 			// Until eviction the claim covers the old rules too.
-			needs := j.neededRules()
-			for id, old := range e.claims[j.names.balancer].needs {
+			needs, earlier := j.neededRules(), e.claims[j.names.balancer]
+			for id, old := range earlier.needs {
 				needs[id] = needs[id].without(nil)
 				maps.Copy(needs[id], old)
 			}
-			e.claims[j.names.balancer] = claim{needs, j.now()}
+			e.claims[j.names.balancer] = claim{needs, earlier.complete, j.now()}
 			for _, id := range j.nodes.groups {
 				if err := e.grant(ctx, id, j.access.missingFrom(e.view.rulesOf(id))); err != nil {
 					return err
@@ -63,7 +63,7 @@ func (j *job) planEviction(ctx context.Context, ev *eviction) error {
 		return j.firewall.edit(ctx, func(e ruleEditor) error {
 			err := ev.each(ctx, e, func(id string, surplus rules) error { return e.revoke(ctx, id, surplus) })
 			if err == nil {
-				e.claims[j.names.balancer] = claim{j.neededRules(), j.now()}
+				e.claims[j.names.balancer] = claim{j.neededRules(), true, j.now()}
 			}
 			return err
 		})

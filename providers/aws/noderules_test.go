@@ -100,6 +100,23 @@ func TestServicesThatSyncAtOnceKeepEachOthersRules(t *testing.T) {
 	}
 }
 
+func TestAMoveJustAfterARestartKeepsItsOldRulesUntilItIsDone(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w, empty := sharingWorld(t)
+		leaving, moving := newService(1), newService(2)
+		w.ensure(leaving)
+		w.ensure(moving)
+		w.restart(owner)
+		w.keepServing(moving)
+		w.Deny("elasticloadbalancing:RegisterTargets", "elasticloadbalancing:RegisterInstancesWithLoadBalancer")
+		wantError(t, w.tryEnsure(moving, w.nodes[3]), errclass.NeedsAdmin)
+		w.delete(leaving)
+		w.AfterCall(nil)
+		w.delete(moving)
+		w.wantResources(empty)
+	})
+}
+
 func TestNewGoesInBeforeOldComesOut(t *testing.T) {
 	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
 		w, _ := sharingWorld(t)
@@ -119,9 +136,10 @@ func TestNewGoesInBeforeOldComesOut(t *testing.T) {
 
 func TestRulesOfOthersStay(t *testing.T) {
 	w := newWorld(t)
-	w.authorize(fakeaws.NodeGroup, rules{portRule("tcp", 30002, everyoneV4): "by hand", portRule("tcp", 22, everyoneV4): "", groupRule(fakeaws.NodeGroup): ""})
+	w.PutGroup("sg-bastion", nil)
+	w.authorize(fakeaws.NodeGroup, rules{portRule("tcp", 30002, everyoneV4): "by hand", portRule("tcp", 22, everyoneV4): "", groupRule(fakeaws.NodeGroup): "", groupRule("sg-bastion"): ""})
 	before := w.Resources()
-	for _, s := range []*v1.Service{nlb(1), service(1, "extra-security-groups="+fakeaws.NodeGroup)} {
+	for _, s := range []*v1.Service{nlb(1), service(1, "extra-security-groups="+fakeaws.NodeGroup), service(1, "extra-security-groups=sg-bastion")} {
 		w.ensure(s)
 		w.wantSettled(s)
 		w.delete(s)

@@ -3,6 +3,7 @@ package aws
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -42,6 +43,17 @@ func TestAdoptionBringsNoIgnoredSettingToLife(t *testing.T) {
 	w.want("timeout 7 thresholds 3/5", "tag team=shop")
 	w.delete(s)
 	w.wantResources(w.empty)
+}
+
+func TestALoadBalancerWithNoRoomForTagsStillServes(t *testing.T) {
+	w, s := newWorld(t), nlb(1)
+	full := incumbentTags(s)
+	for len(full) < maxTags {
+		full[strconv.Itoa(len(full))] = ""
+	}
+	w.makeAsIncumbent(s, full)
+	w.wantSettled(s)
+	w.wantWarning("remove 2 of its others")
 }
 
 func TestWithoutTagReads(t *testing.T) {

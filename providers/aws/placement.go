@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,14 +57,11 @@ func currentMappings(balancer *v2types.LoadBalancer) []v2types.SubnetMapping {
 	for _, zone := range balancer.AvailabilityZones {
 		mapping := v2types.SubnetMapping{SubnetId: zone.SubnetId}
 		for _, address := range zone.LoadBalancerAddresses {
-			if address.AllocationId != nil {
-				mapping.AllocationId = address.AllocationId
-			}
-			if address.PrivateIPv4Address != nil && balancer.Scheme == v2types.LoadBalancerSchemeEnumInternal {
-				mapping.PrivateIPv4Address = address.PrivateIPv4Address
-			}
-			if address.IPv6Address != nil {
-				mapping.IPv6Address = address.IPv6Address
+			mapping.AllocationId = cmp.Or(address.AllocationId, mapping.AllocationId)
+			if balancer.Scheme == v2types.LoadBalancerSchemeEnumInternal {
+				mapping.PrivateIPv4Address = cmp.Or(address.PrivateIPv4Address, mapping.PrivateIPv4Address)
+			} else {
+				mapping.IPv6Address = cmp.Or(address.IPv6Address, mapping.IPv6Address)
 			}
 		}
 		mappings = append(mappings, mapping)

@@ -67,7 +67,7 @@ func (j *job) frontRules(dualStack bool) rules {
 
 // planManagedGroup makes or adopts the managed group and adds the wanted rules.
 // It keeps the group's ID in *id.
-func (j *job) planManagedGroup(group *securityGroup, wanted rules, id *string) error {
+func (j *job) planManagedGroup(ctx context.Context, group *securityGroup, wanted rules, id *string) error {
 	name, missing := j.names.securityGroup(j.spec.Kind), wanted
 	if group == nil {
 		*id = newGroup
@@ -77,7 +77,7 @@ func (j *job) planManagedGroup(group *securityGroup, wanted rules, id *string) e
 			return err
 		}
 		*id, name, missing = group.id, group.name, wanted.without(group.rules)
-		j.planTags(group.resource(), group.tags, j.tagsEdited(), addingGroupTags, func(ctx context.Context, t tags) error {
+		j.planTags(ctx, group.resource(), group.tags, j.tagsEdited(), addingGroupTags, func(ctx context.Context, t tags) error {
 			_, err := j.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{group.id}, Tags: t.forEC2()})
 			return err
 		})
@@ -150,7 +150,7 @@ func (j *job) planGroupDeletion(group *securityGroup) {
 func (j *job) revokeReferences(ctx context.Context, e ruleEditor, source string) (holders []string, err error) {
 	for _, id := range slices.Sorted(maps.Keys(*e.view)) {
 		group := (*e.view)[id]
-		references := group.rules.where(func(r rule, _ string) bool { return r.source == source && id != source })
+		references := e.revocable(id).where(func(r rule, _ string) bool { return r.source == source && id != source })
 		ours := references.where(func(r rule, _ string) bool {
 			return !j.config.Global.DisableSecurityGroupIngress && (r == groupRule(source) || j.cluster.marks(group.tags))
 		})

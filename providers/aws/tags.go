@@ -24,6 +24,9 @@ const (
 	serviceNameTag = "kubernetes.io/service-name"
 )
 
+// maxTags is the most that one resource can have.
+const maxTags = 50
+
 // The marks of the AWS Load Balancer Controller and of EKS Auto Mode.
 var foreignTags = []string{"elbv2.k8s.aws/cluster", "service.k8s.aws/stack", "ingress.k8s.aws/stack", "service.eks.amazonaws.com/stack"}
 
@@ -174,7 +177,7 @@ func (j *job) creationTags() tags {
 
 // planTags adds what a resource lacks of the ownership tags and, if withUsers
 // is set, of the Service's own.
-func (j *job) planTags(resource string, have tags, withUsers bool, needs ability, add func(context.Context, tags) error) {
+func (j *job) planTags(ctx context.Context, resource string, have tags, withUsers bool, needs ability, add func(context.Context, tags) error) {
 	missing := tags{}
 	if withUsers {
 		all := j.creationTags()
@@ -191,6 +194,11 @@ func (j *job) planTags(resource string, have tags, withUsers bool, needs ability
 		return present && current == value
 	})
 	if len(missing) == 0 || j.optional.lacks(needs) {
+		return
+	}
+	merged := maps.Clone(missing)
+	if maps.Copy(merged, have); len(merged) > maxTags {
+		warnf(ctx, "%s has no room for the tags %s; remove %d of its others", resource, listed(slices.Sorted(maps.Keys(missing))), len(merged)-maxTags)
 		return
 	}
 	j.step(providers.Add, "tags of "+resource, strings.Join(slices.Sorted(maps.Keys(missing)), ", "), func(ctx context.Context) error {

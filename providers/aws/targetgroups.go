@@ -168,7 +168,7 @@ func (s *networkSync) planTargetGroups(ctx context.Context) (unused []targetGrou
 				return nil, err
 			}
 			used.Insert(group.arn)
-			s.planV2Tags(group.resource(), group.arn)
+			s.planV2Tags(ctx, group.resource(), group.arn)
 		}
 		if err := s.planTargetAttributes(ctx, p); err != nil {
 			return nil, err

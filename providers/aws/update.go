@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -65,26 +66,24 @@ func (j *job) observeBackends(ctx context.Context, nodes []*v1.Node) error {
 	if _, err := j.checkClassic(ctx); err != nil {
 		return err
 	}
-	j.pools, j.access = []*pool{j.classicPool()}, j.classicAccess(j.attachedMainFirst())
+	j.pools, j.access = []*pool{j.classicPool()}, j.attachedAccess()
 	return nil
 }
 
-// attachedMainFirst orders the Classic Load Balancer's groups as a full sync would.
-func (j *job) attachedMainFirst() []string {
-	var main string
-	if managed := j.managedGroup(awsspec.Classic); managed != nil {
-		main = managed.id
+// attachedAccess picks the main one of the Classic Load Balancer's groups as a full sync would.
+func (j *job) attachedAccess() access {
+	var managed, main string
+	if group := j.managedGroup(awsspec.Classic); group != nil {
+		managed = group.id
 	}
 	if j.spec != nil {
-		if wanted, useManaged := j.classicGroups(); !useManaged {
-			main = wanted[0]
-		}
+		main = j.mainGroup(j.spec)
 	}
 	groups := slices.Clone(j.classic.SecurityGroups)
-	if i := slices.Index(groups, main); i > 0 {
+	if i := slices.Index(groups, cmp.Or(main, managed)); i > 0 {
 		groups[0], groups[i] = groups[i], groups[0]
 	}
-	return groups
+	return j.classicAccess(groups, slices.Index(groups, managed) == 0)
 }
 
 func (j *job) observeNetworkBackends(ctx context.Context) error {

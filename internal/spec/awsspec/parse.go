@@ -16,6 +16,9 @@ import (
 // DefaultIdleTimeout is that of a new Classic Load Balancer, in seconds.
 const DefaultIdleTimeout = 60
 
+// The classes of the AWS Load Balancer Controller and of EKS Auto Mode.
+var classesElsewhere = []string{"service.k8s.aws/nlb", "eks.amazonaws.com/nlb"}
+
 // Options is what parsing needs besides the Service.
 type Options struct {
 	// SharedProbe, if set, replaces the health check of traffic policy Cluster.
@@ -28,6 +31,9 @@ type Options struct {
 // KindOf returns the kind that service asks for. It is not sure of a value
 // such as "NLB", for which cloud-provider-aws makes a Classic Load Balancer.
 func KindOf(service *v1.Service) (kind Kind, sure bool) {
+	if class := service.Spec.LoadBalancerClass; class != nil && slices.Contains(classesElsewhere, *class) {
+		return Elsewhere, true
+	}
 	raw := service.Annotations[typeKey.Name]
 	switch clean := strings.ToLower(strings.TrimSpace(raw)); clean {
 	case "nlb":
@@ -88,7 +94,7 @@ func (p parser) faultf(format string, args ...any) { p.Fault(fmt.Errorf(format, 
 func (p parser) warnf(format string, args ...any)  { p.Warn(fmt.Sprintf(format, args...)) }
 
 // Parse reads all of service and reports all faults together, as one permanent
-// error. With an error, only the Spec's Warnings are of use.
+// error. With an error, the Spec holds what could be read.
 func Parse(service *v1.Service, options Options) (*Spec, error) {
 	p := parser{Catalog.Read(service.Annotations), service, options, &Spec{}}
 	p.kind()

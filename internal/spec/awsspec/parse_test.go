@@ -164,7 +164,8 @@ func TestLintWarns(t *testing.T) {
 			t.Errorf("got %q, %v; want one warning with %q", warnings, err, want)
 		}
 	}
-	for _, s := range []*v1.Service{manifest(), manifest("type=nlb", "internal=0.0.0.0/0"), manifest("type=external", "healthcheck-port=name")} {
+	for _, s := range []*v1.Service{manifest(), manifest("type=nlb", "internal=0.0.0.0/0"), manifest("type=external", "healthcheck-port=name"),
+		with(manifest("healthcheck-port=name"), func(s *v1.ServiceSpec) { s.LoadBalancerClass = new("service.k8s.aws/nlb") })} {
 		if warnings, err := Lint(s); err != nil || len(warnings) > 0 {
 			t.Errorf("%v: got %q, %v", s.Annotations, warnings, err)
 		}
