@@ -104,7 +104,7 @@ func (j *job) classicEviction(managed *securityGroup) *eviction {
 			ev.mains = append(ev.mains, j.mainGroup(spec))
 		}
 	}
-	if managed != nil && j.checkOwner(managed.resource(), managed.tags) == nil {
+	if managed != nil && j.checkOwner(managed.resource(), managed.tags) == nil && (managed.tags[serviceUIDTag] != "" || slices.Contains(ev.sources, managed.id)) {
 		ev.sources, ev.mains, ev.managed = append(ev.sources, managed.id), append(ev.mains, managed.id), managed.id
 	}
 	return ev
@@ -146,6 +146,11 @@ func (s *classicSync) planSecurityGroups(ctx context.Context, managed *securityG
 	for _, id := range slices.Concat(s.spec.SecurityGroups, s.spec.ExtraSecurityGroups) {
 		if !slices.Contains(s.attached, id) {
 			s.attached = append(s.attached, id)
+		}
+	}
+	for _, id := range s.attached {
+		if id != "" && s.groups[id] == nil && !slices.Contains(s.have.SecurityGroups, id) {
+			return nil, providers.NeedsAdmin(fmt.Errorf("%s has no security group %.40q; correct the annotation or the cloud config that names it", s.vpc, id))
 		}
 	}
 	useManaged := s.attached[0] == ""

@@ -157,6 +157,10 @@ func (d *deletion) observeGroups(ctx context.Context) (err error) {
 	if d.groups, err = d.firewall.groups.get(ctx, fresh); err != nil {
 		return err
 	}
+	if d.blind && errors.Is(d.checkManagedGroup(), ownership.ErrForeign) {
+		*d = deletion{job: d.job, networkIsTheirs: true}
+		return nil
+	}
 	for _, kind := range []awsspec.Kind{awsspec.Classic, awsspec.Network} {
 		group := d.managedGroup(kind)
 		if group == nil {

@@ -30,6 +30,7 @@ func TestErrorsHaveAClassAndAStableText(t *testing.T) {
 		"no certificate": {nlb(1, "ssl-cert=arn:aws:acm:gone"), nil, errclass.NeedsAdmin, "has been issued"},
 		"no such policy": {nlb(1, "ssl-cert="+certificate, "ssl-negotiation-policy=strong"), nil, errclass.Permanent, "SSLPolicyNotFound"},
 		"no such subnet": {nlb(1, "subnets=subnet-publica,*"), nil, errclass.Permanent, `"*" names 0 subnets`},
+		"no such group":  {service(1, "extra-security-groups=sg-typo"), nil, errclass.NeedsAdmin, `no security group "sg-typo"`},
 		"one zone twice": {service(1, "subnets=subnet-publica,subnet-privatea"), nil, errclass.Permanent, "second subnet in us-east-1a"},
 		"too few EIPs":   {nlb(1, "eip-allocations=eipalloc-a"), nil, errclass.Permanent, "1 addresses for 2 subnets"},
 		"dual-stack UDP": {withUDP(nlb(1, "ip-address-type=dualstack")), nil, errclass.Permanent, "move the UDP ports"},

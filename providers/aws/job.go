@@ -136,6 +136,9 @@ func (j *job) plan(ctx context.Context, nodes []*v1.Node) error {
 	if err := j.observeNodes(ctx, nodes, fresh); err != nil {
 		return err
 	}
+	if err := j.checkManagedGroup(); err != nil {
+		return err
+	}
 	if j.spec.Kind == awsspec.Network {
 		return j.planNetwork(ctx)
 	}

@@ -79,6 +79,33 @@ func TestWithoutTagReads(t *testing.T) {
 	w.wantResources(others)
 }
 
+func TestWithoutTagReadsTheManagedGroupTellsTheOwner(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w, s := newWorld(t, "NLBSecurityGroupMode = Managed"), newService(1)
+		w.ensure(s)
+		w.Deny(readingTags.permission)
+		w.restart("owner-2")
+		w.wantWrites(func() {
+			wantError(t, w.tryEnsure(s), errclass.Transient, "another controller")
+			wantError(t, w.tryUpdate(s, w.nodes...), errclass.Transient, "another controller")
+			w.delete(s)
+		})
+	})
+}
+
+func TestAManagedGroupThatAnotherServiceBorrowedKeepsItsRule(t *testing.T) {
+	w := newWorld(t)
+	borrower := service(2, "security-groups=sg-0001")
+	w.ensure(service(1))
+	w.ensure(borrower)
+	w.keepServing(borrower)
+	wantError(t, w.tryDelete(service(1)), errclass.NeedsAdmin, "load balancers that need them")
+	w.AfterCall(nil)
+	w.delete(borrower)
+	w.delete(service(1))
+	w.wantResources(w.empty)
+}
+
 func TestDeletionFindsWhatIsLeft(t *testing.T) {
 	for name, leave := range map[string]func(*world, *v1.Service){
 		"both kinds": func(w *world, s *v1.Service) {

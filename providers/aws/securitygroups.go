@@ -11,6 +11,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
 
+	"github.com/ballast/ballast/internal/ownership"
 	"github.com/ballast/ballast/internal/spec/awsspec"
 	"github.com/ballast/ballast/providers"
 )
@@ -49,6 +50,27 @@ func (j *job) isRenamedGroup(group *securityGroup) bool {
 	}
 	return j.network != nil && slices.Contains(j.network.SecurityGroups, group.id) && j.cluster.marks(group.tags) &&
 		!strings.Contains(strings.ToLower(j.service.Annotations[awsspec.Prefix+"security-groups"]), group.id)
+}
+
+// attachedGroups returns those that the load balancer has now.
+func (j *job) attachedGroups() []string {
+	switch {
+	case j.network != nil:
+		return j.network.SecurityGroups
+	case j.classic != nil:
+		return j.classic.SecurityGroups
+	}
+	return nil
+}
+
+// checkManagedGroup tells another owner's load balancer by its group, whose
+// tags every role may read.
+func (j *job) checkManagedGroup() error {
+	group := j.managedGroup(j.existing())
+	if group == nil || !slices.Contains(j.attachedGroups(), group.id) {
+		return nil
+	}
+	return ownership.Check(j.resource(), group.tags[ownerTag], j.host.Owner)
 }
 
 // frontRules are the rules of the load balancer's own group.
@@ -113,7 +135,10 @@ func (j *job) planGroupPruning(group *securityGroup, wanted rules, attached []st
 	switch {
 	case group == nil || j.checkOwner(group.resource(), group.tags) != nil:
 	case !slices.Contains(attached, group.id):
-		j.planGroupDeletion(group)
+		// One that cloud-provider-aws let go of is not for adoption to delete.
+		if group.tags[serviceUIDTag] != "" || slices.Contains(j.attachedGroups(), group.id) {
+			j.planGroupDeletion(group)
+		}
 	case wanted != nil:
 		if extra := group.rules.without(wanted); len(extra) > 0 {
 			j.announce(providers.Remove, "rules of "+group.resource(), extra.String())
@@ -136,7 +161,7 @@ func (j *job) planGroupDeletion(group *securityGroup) {
 		}
 		_, err = j.ec2.DeleteSecurityGroup(ctx, &ec2.DeleteSecurityGroupInput{GroupId: &group.id})
 		if hasCode(err, "DependencyViolation") && len(holders) > 0 {
-			return providers.NeedsAdmin(fmt.Errorf("rules in %s refer to it; remove them", listed(holders)))
+			return providers.NeedsAdmin(fmt.Errorf("rules in %s refer to it; remove them, or the load balancers that need them", listed(holders)))
 		}
 		if err = ignoring(err, "InvalidGroup.NotFound"); err == nil && j.memory.securityGroup == group.id {
 			j.memory.securityGroup = ""
@@ -152,7 +177,7 @@ func (j *job) revokeReferences(ctx context.Context, e ruleEditor, source string)
 		group := (*e.view)[id]
 		references := e.revocable(id).where(func(r rule, _ string) bool { return r.source == source && id != source })
 		ours := references.where(func(r rule, _ string) bool {
-			return !j.config.Global.DisableSecurityGroupIngress && (r == groupRule(source) || j.cluster.marks(group.tags))
+			return !j.config.Global.DisableSecurityGroupIngress && !e.claimedByOther(j.names.balancer, id, r) && (r == groupRule(source) || j.cluster.marks(group.tags))
 		})
 		if len(ours) < len(references) {
 			holders = append(holders, id)

@@ -55,6 +55,9 @@ func (j *job) observeBackends(ctx context.Context, nodes []*v1.Node) error {
 	if err := j.observeNodes(ctx, nodes, fresh); err != nil {
 		return err
 	}
+	if err := j.checkManagedGroup(); err != nil {
+		return err
+	}
 	// No part of a rejected edit, such as wider source ranges, may take effect.
 	var err error
 	if j.spec, err = j.readSpec(); err != nil || j.refuseReplacement() != nil {
