@@ -1,6 +1,7 @@
 package servicecontroller
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -69,6 +70,15 @@ func (es *entries) each(use func(*entry)) {
 	for _, e := range es.byName {
 		use(e)
 	}
+}
+
+// hasUnreadSweep reports whether the sweep has found something under key that no
+// sync has taken in yet.
+func (es *entries) hasUnreadSweep(key types.NamespacedName) (unread bool) {
+	es.with(key, false, func(e *entry) {
+		unread = slices.ContainsFunc(e.inbox, func(s sighting) bool { return s.swept })
+	})
+	return unread
 }
 
 // dropIfIdle forgets an entry, unless news has come meanwhile.

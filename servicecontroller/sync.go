@@ -100,6 +100,8 @@ func (c *controller) choose(e *entry, live view) (chosen *ledger, next step) {
 	if s.action == doEnsure && !e.live.hasAddress() {
 		if until := c.sweeper.awaitFirst(keyOf(e.live.service)); until.After(s.at) {
 			s.at = until
+		} else if c.entries.hasUnreadSweep(keyOf(e.live.service)) {
+			return chosen, next // the sweep ended during this sync, and has queued another
 		}
 	}
 	if s.before(next, now) {
