@@ -106,8 +106,13 @@ func prepare(opts *options.CloudControllerManagerOptions, flags *pflag.FlagSet, 
 			return err
 		}
 	}
-	if dryRun := flags.Lookup("lb-dry-run"); dryRun != nil && dryRun.Value.String() != "false" && !flags.Changed("secure-port") {
-		opts.SecureServing.BindPort = 0 // the live controller may have it
+	if dryRun := flags.Lookup("lb-dry-run"); dryRun != nil && dryRun.Value.String() != "false" {
+		if opts.KubeCloudShared.UseServiceAccountCredentials {
+			return errors.New("--lb-dry-run cannot be used with --use-service-account-credentials, which creates accounts and tokens")
+		}
+		if !flags.Changed("secure-port") {
+			opts.SecureServing.BindPort = 0 // the live controller may have it
+		}
 	}
 	if path := opts.Generic.ClientConnection.Kubeconfig; path != "" {
 		if _, err := clientcmd.BuildConfigFromFlags(opts.Master, path); err != nil {
