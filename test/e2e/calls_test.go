@@ -60,10 +60,9 @@ func TestCloudIsUnknownAfterAFailedCall(t *testing.T) {
 	r.WaitReason("web", "Ready")
 
 	r.cloud.Inject(remove, "web", fakecloud.LostAnswer, "connection reset")
-	spec := r.Service("web").Spec
 	r.EditService("web", toClusterIP)
 	r.waitNoBalancer("web")
-	r.EditService("web", func(s *v1.Service) { s.Spec = spec })
+	r.EditService("web", func(s *v1.Service) { s.Spec.Type = v1.ServiceTypeLoadBalancer })
 	r.waitBackends("web", workers...)
 	r.waitAddress("web", r.cloud.Balancers("web")[0].Address)
 }
@@ -137,7 +136,7 @@ func TestPanicOrNilStatusFailsOnlyThatService(t *testing.T) {
 	r.waitWarning("nil-status", "SyncLoadBalancerFailed", "status")
 	r.WaitReason("nil-status", "ProviderError")
 	r.waitMoreCalls("in-get", get, 2)
-	r.settle()
+	r.serveMany("healthy", 1)
 
 	for _, rule := range rules {
 		rule.End()

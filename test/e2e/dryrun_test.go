@@ -61,6 +61,14 @@ func TestDryRunStartsNothingInAnEmptyCloudAndReportsFaults(t *testing.T) {
 	}
 }
 
+func TestEmbeddedDryRunRefusesServiceAccountCredentials(t *testing.T) {
+	r := newRig(t)
+	preview := r.start("--lb-dry-run", "--use-service-account-credentials")
+	equal(t, "the status", preview.ExitCode(), 1)
+	contains(t, preview.Output(), "--use-service-account-credentials")
+	wantNoWrites(t, preview)
+}
+
 func TestDryRunWatchesBesideTheLiveController(t *testing.T) {
 	r := newRig(t)
 	live := r.startStock(elect)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net/http/httptest"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 	"syscall"
@@ -106,8 +107,7 @@ func (r *rig) startWith(options harness.DaemonOptions) *harness.Daemon {
 		return r.startScripted(options)
 	}
 	options.Program = harness.LocalManager(r.t)
-	r.daemon = r.StartDaemon(options)
-	return r.daemon
+	return r.launch(options)
 }
 
 func (r *rig) startStock(flags ...string) *harness.Daemon {
@@ -120,6 +120,15 @@ func (r *rig) startScripted(options harness.DaemonOptions) *harness.Daemon {
 	options.Program = harness.Build(r.t, "./test/e2e/scripted")
 	options.Env = append(options.Env, fakecloud.URLVariable+"="+r.cloudURL)
 	options.Flags = append([]string{"--cloud-provider=fake", "--concurrent-service-syncs=4", "--kube-api-qps=500"}, options.Flags...)
+	return r.launch(options)
+}
+
+// launch lends the API server's certificate, because making its own two is most
+// of what a manager's start costs.
+func (r *rig) launch(options harness.DaemonOptions) *harness.Daemon {
+	r.t.Helper()
+	pair := filepath.Join(filepath.Dir(r.Kubeconfig), "certs", "apiserver")
+	options.Flags = append(options.Flags, "--webhook-secure-port=0", "--tls-cert-file="+pair+".crt", "--tls-private-key-file="+pair+".key")
 	r.daemon = r.StartDaemon(options)
 	return r.daemon
 }
