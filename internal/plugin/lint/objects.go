@@ -35,11 +35,11 @@ func (p place) object(raw json.RawMessage, implied header, depth int) {
 		p.say(Fault, "is not a Kubernetes object: it needs an apiVersion and a kind, and before them only # comments")
 		return
 	}
-	switch {
-	case h == header{"v1", "Service"}:
+	switch h {
+	case header{"v1", "Service"}:
 		p.report.Objects++
 		p.decodeService(raw)
-	case h == header{"v1", "List"}, h == header{"v1", "ServiceList"}:
+	case header{"v1", "List"}, header{"v1", "ServiceList"}:
 		p.list(raw, header{h.APIVersion, strings.TrimSuffix(h.Kind, "List")}, depth+1)
 	default:
 		p.report.Objects++
