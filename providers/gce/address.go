@@ -69,7 +69,7 @@ func (s *session) occupant(address *compute.Address) string {
 
 // planHold makes sure that the wanted IP is reserved. It must come before any
 // step that removes or adds a rule.
-func (s *session) planHold(ctx context.Context) error {
+func (s *session) planHold(ctx context.Context, rules []*compute.ForwardingRule) error {
 	if s.legacyNetwork {
 		return nil
 	}
@@ -96,6 +96,9 @@ func (s *session) planHold(ctx context.Context) error {
 	}
 	if user := s.occupant(reserved); user != "" && moving {
 		return providers.NeedsAdmin(fmt.Errorf("address %s (%s) is in use by %s: free it, or choose another", reserved.Name, s.ip, user))
+	}
+	if err := s.checkPortsFree(ctx, reserved, rules); err != nil {
+		return err
 	}
 	if moving && live != nil {
 		return s.planHoldOld(ctx, live)

@@ -128,9 +128,14 @@ func TestMovingToANamedIP(t *testing.T) {
 
 	r.reserve("mine", "203.0.113.9", false)
 	r.create(2, withIP("203.0.113.9"))
-	if err := r.ensure(service); errclass.Of(err) != errclass.NeedsAdmin {
-		t.Fatalf("a move onto a port that is taken gave %v", err)
+	r.wantRefusal(service, errclass.NeedsAdmin, "has TCP ports 80-80 of 203.0.113.9")
+
+	otherPort(service)
+	r.fail("forwardingRules.insert", fakegce.Failure{Status: 503})
+	if r.ensure(service) == nil || r.rule() != nil {
+		t.Fatal("the move did not stop halfway")
 	}
+	r.Intercept(nil)
 	withIP("")(service)
 	r.must(r.ensure(service))
 	same(t, "the IP after the edit was undone", ipOf(service), first)

@@ -20,7 +20,7 @@ func (s *session) planExternal(ctx context.Context) error {
 	rules := s.compareRules(s.externalRules(), replacePool)
 	s.planRuleLabels(rules.kept)
 	if len(rules.missing) > 0 {
-		if err := s.planHold(ctx); err != nil {
+		if err := s.planHold(ctx, rules.missing); err != nil {
 			return err
 		}
 	}

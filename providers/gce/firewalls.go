@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 
 	compute "google.golang.org/api/compute/v1"
@@ -200,11 +199,8 @@ func merged(entries []*compute.FirewallAllowed) []*compute.FirewallAllowed {
 		}
 		protocol := v1.Protocol(strings.ToUpper(entry.IPProtocol))
 		for _, run := range entry.Ports {
-			low, high, _ := strings.Cut(run, "-")
-			first, _ := strconv.ParseUint(low, 10, 16)
-			last, _ := strconv.ParseUint(cmp.Or(high, low), 10, 16)
-			for port := first; port <= last; port++ {
-				ports[protocol] = append(ports[protocol], int32(port))
+			for port, last := parseRun(run); port <= last; port++ {
+				ports[protocol] = append(ports[protocol], port)
 			}
 		}
 		slices.Sort(ports[protocol])

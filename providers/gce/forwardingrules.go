@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -79,6 +80,49 @@ func rulePorts(rule *compute.ForwardingRule) string {
 		return "all"
 	}
 	return cmp.Or(rule.PortRange, strings.Join(sets.List(sets.New(rule.Ports...)), ","))
+}
+
+// checkPortsFree finds a clash on a shared address while the old rule still serves.
+func (s *session) checkPortsFree(ctx context.Context, address *compute.Address, wanted []*compute.ForwardingRule) error {
+	for _, user := range address.Users {
+		name := partAfter(user, "forwardingRules")
+		if name == "" || name == s.name || name == s.secondRuleName() {
+			continue
+		}
+		other, err := s.getRule(ctx, name)
+		if err != nil {
+			return err
+		}
+		if other != nil && slices.ContainsFunc(wanted, func(rule *compute.ForwardingRule) bool { return overlap(rule, other) }) {
+			return providers.NeedsAdmin(fmt.Errorf("%s has %s ports %s of %s: free them, or choose other ports or another address",
+				ruleResource(name), other.IPProtocol, rulePorts(other), s.ip))
+		}
+	}
+	return nil
+}
+
+func overlap(a, b *compute.ForwardingRule) bool {
+	if a.IPProtocol != b.IPProtocol {
+		return false
+	}
+	for run := range strings.SplitSeq(rulePorts(a), ",") {
+		first, last := parseRun(run)
+		for other := range strings.SplitSeq(rulePorts(b), ",") {
+			if otherFirst, otherLast := parseRun(other); first <= otherLast && otherFirst <= last {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// parseRun reads "80" or "80-82", as Compute Engine returns them. Anything else is every port.
+func parseRun(run string) (first, last int32) {
+	low, high, _ := strings.Cut(run, "-")
+	if _, err := fmt.Sscan(low+" "+cmp.Or(high, low), &first, &last); err != nil {
+		return 1, math.MaxUint16
+	}
+	return first, last
 }
 
 // differences collects the reasons for a change.

@@ -16,7 +16,7 @@ func (s *session) planInternal(ctx context.Context) error {
 	rules := s.compareRules([]*compute.ForwardingRule{s.internalRule(name)}, "")
 	s.planRuleLabels(rules.kept)
 	if len(rules.missing) > 0 {
-		if err := s.planHold(ctx); err != nil {
+		if err := s.planHold(ctx, rules.missing); err != nil {
 			return err
 		}
 	}
