@@ -12,6 +12,7 @@ import (
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/spec/ballastspec"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -77,6 +78,9 @@ func (t *turn) callEnsure(ctx context.Context, service *v1.Service, v view) ([]v
 		return nil, nil, v.fault
 	}
 	ctx, heard := listenForWarnings(ctx)
+	for _, hint := range ballastspec.Catalog.Read(service.Annotations).Warnings() {
+		providers.Warn(ctx, providers.Warning{Message: hint})
+	}
 	if _, selects := service.Annotations[providers.NodeSelectorAnnotation]; selects && t.opts.nodes.SameNodes {
 		providers.Warn(ctx, providers.Warning{Message: "annotation " + providers.NodeSelectorAnnotation + " has no effect: the controller runs with --lb-same-nodes"})
 	}

@@ -310,3 +310,14 @@ func TestUndeletableOrphanDoesNotFreezeItsSuccessor(t *testing.T) {
 		want(t, "reason", w.reason("web"), condition.Ready)
 	})
 }
+
+func TestMisspeltSelectorGetsOneHint(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.api.create("web", annotated("ballast.dev/nodeselector", "pool=edge"))
+		w.serving()
+		w.kill()
+		w.serving()
+		want(t, "warnings", strings.Join(w.messages("LoadBalancerWarning"), "|"),
+			"annotation ballast.dev/nodeselector is unknown and has no effect; did you mean ballast.dev/node-selector?")
+	})
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/nodesets"
+	"github.com/ballast/ballast/nodefilter"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -60,7 +61,12 @@ func Unavailable(set *nodesets.Set, backends *nodesets.Backends, refusal string)
 	if refusal != "" {
 		text += " The provider said: " + refusal + "."
 	}
-	return unavailable.say(text + " Add or repair a node; kubectl ballast explain gives each node's verdict.")
+	if set.Excluded[nodefilter.NotSelected] > 0 {
+		text += " Check the Service's node selector, or add or repair a node that matches it;"
+	} else {
+		text += " Add or repair a node;"
+	}
+	return unavailable.say(text + " kubectl ballast explain gives each node's verdict.")
 }
 
 // Available reports the end of Unavailable.
