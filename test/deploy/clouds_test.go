@@ -45,7 +45,10 @@ func (awsCloud) config() string {
 	return fmt.Sprintf("[Global]\nRegion = %s\nVPC = %s\nKubernetesClusterID = %s\n", fakeaws.Region, fakeaws.VPC, fakeaws.ClusterID)
 }
 
-func (c awsCloud) env() []string { return []string{"AWS_ENDPOINT_URL=" + c.url} }
+// The SDK makes its client for web identity before it reads the general variable.
+func (c awsCloud) env() []string {
+	return []string{"AWS_ENDPOINT_URL=" + c.url, "AWS_ENDPOINT_URL_STS=" + c.url}
+}
 
 func (c awsCloud) put(name, state string) {
 	c.PutInstance(fakeaws.Instance{ID: "i-" + name, State: state, PrivateDNS: name + ".ec2.internal", Interfaces: [][]string{{"127.1.0.1"}}})

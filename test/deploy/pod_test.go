@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"testing"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	v1 "k8s.io/api/core/v1"
@@ -51,8 +53,18 @@ func (r *release) startPod(env ...string) *pod {
 	for _, variable := range p.container.Env {
 		env = append(env, variable.Name+"="+move.Replace(variable.Value))
 	}
-	p.Process = harness.Start(r.t, harness.Manager(r.t), append(r.cloud.env(), env...), args...)
+	p.Process = harness.Start(r.t, harness.Manager(r.t), slices.Concat(fence(r.t), r.cloud.env(), env), args...)
 	return p
+}
+
+// fence keeps the daemon on loopback: Go sends every other request to the proxy.
+func fence(t *testing.T) (env []string) {
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		t.Errorf("the daemon tried to reach %s", r.Host)
+		w.WriteHeader(http.StatusForbidden)
+	}))
+	t.Cleanup(proxy.Close)
+	return []string{"HTTP_PROXY=" + proxy.URL, "HTTPS_PROXY=" + proxy.URL, "NO_PROXY=localhost"}
 }
 
 // mountVolumes returns each mount's path, followed by the folder that holds its files.

@@ -33,7 +33,7 @@ func TestRolesAreExactlyWhatIsUsed(t *testing.T) {
 		"aws with accounts": {installOptions{provider: "aws", values: ownAccounts, name: "lb", namespace: "elsewhere"}, wholeManager, "cloud-controller-manager"},
 		"gce with accounts": {installOptions{provider: "gce", values: ownAccounts}, wholeManager, "cloud-controller-manager"},
 		"aws beside":        {installOptions{provider: "aws", values: "serviceControllerOnly=true"}, servicesOnly, "ballast"},
-		"gce beside, annotating": {installOptions{
+		"gce beside with annotations": {installOptions{
 			provider: "gce", values: ownAccounts + ",serviceControllerOnly=true,gceResourceAnnotations=true", config: "resource-annotations = true\n",
 		}, servicesOnly, "ballast"},
 		"aws class": {installOptions{provider: "aws", values: "ownerID=one,loadBalancerClass=" + testClass}, oneClass, "ballast-abe33a93f2"},
