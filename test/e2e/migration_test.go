@@ -29,7 +29,8 @@ func TestStockToBallastAndBackRecreatesNothing(t *testing.T) {
 	for name, edit := range map[string]func(*v1.Service){"web": onPort(80), "local": localTraffic, "doomed": onPort(80)} {
 		r.CreateService(name, edit)
 		r.WaitEvent(name, "EnsuredLoadBalancer", "")
-		addresses[name] = r.address(name)
+		addresses[name] = r.cloud.Balancers(name)[0].Address
+		r.waitAddress(name, addresses[name]) // the stock controller's event comes first
 	}
 	stockNodes = r.cloud.Balancers("web")[0].Backends
 	r.daemon.Kill()
