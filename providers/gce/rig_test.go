@@ -167,6 +167,8 @@ func (r *rig) ctx() context.Context {
 func (r *rig) ensure(service *v1.Service) error {
 	status, err := r.p.EnsureLoadBalancer(r.ctx(), "kubernetes", service, r.nodesOf(service))
 	if err == nil {
+		r.mu.Lock()
+		defer r.mu.Unlock()
 		service.Status.LoadBalancer = *status
 	}
 	return err
