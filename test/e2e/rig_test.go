@@ -71,7 +71,8 @@ func (r *rig) addCloud() {
 	r.t.Cleanup(func() {
 		server.Close()
 		for _, call := range r.cloud.Calls("*") {
-			if call.RunningForName > 1 {
+			// The stock controller's two queues do overlap.
+			if call.RunningForName > 1 && !call.ByStock {
 				r.t.Errorf("%s of %s began while another call for it ran", call.Operation, call.Service.Name)
 			}
 		}

@@ -22,7 +22,8 @@ const RetryAfter = 100 * time.Millisecond
 
 // Provider has cloudprovider.LoadBalancer and none of Ballast's optional interfaces.
 type Provider struct {
-	url string
+	url   string
+	stock bool
 
 	mu      sync.Mutex
 	running int
@@ -30,8 +31,8 @@ type Provider struct {
 }
 
 // NewProvider forwards every call to the Cloud at url.
-func NewProvider(url string) cloudprovider.Interface {
-	return &Provider{url: url, byName: map[string]int{}}
+func NewProvider(url string, stock bool) cloudprovider.Interface {
+	return &Provider{url: url, stock: stock, byName: map[string]int{}}
 }
 
 func (p *Provider) Initialize(cloudprovider.ControllerClientBuilder, <-chan struct{}) {}
@@ -78,6 +79,7 @@ func (p *Provider) count(name string, change int) (running, forName int) {
 }
 
 func (p *Provider) forward(ctx context.Context, call Call) (*v1.LoadBalancerStatus, error) {
+	call.ByStock = p.stock
 	call.Running, call.RunningForName = p.count(call.Service.Name, 1)
 	defer p.count(call.Service.Name, -1)
 	if _, deaf := call.Service.Annotations[DeafAnnotation]; deaf {

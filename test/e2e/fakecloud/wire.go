@@ -34,6 +34,8 @@ type Call struct {
 	// Running counts the manager's calls as this one began, itself included, and
 	// RunningForName those for Services of this name.
 	Running, RunningForName int
+	// ByStock says that the stock controller made the call.
+	ByStock bool
 	// Cancelled says that the provider hung up while the call was blocked.
 	Cancelled bool
 }

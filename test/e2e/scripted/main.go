@@ -30,11 +30,12 @@ func main() {
 		klog.Fatal(err)
 	}
 	inits, flags := maps.Clone(app.DefaultInitFuncConstructors), cliflag.NamedFlagSets{}
-	if os.Getenv(fakecloud.StockVariable) == "" {
+	stock := os.Getenv(fakecloud.StockVariable) != ""
+	if !stock {
 		servicecontroller.Install(inits, &flags)
 	}
 	newCloud := func(*config.CompletedConfig) cloudprovider.Interface {
-		return fakecloud.NewProvider(os.Getenv(fakecloud.URLVariable))
+		return fakecloud.NewProvider(os.Getenv(fakecloud.URLVariable), stock)
 	}
 	ctx, _ := signal.NotifyContext(context.Background(), syscall.SIGUSR1)
 	if code := cli.Run(app.NewCloudControllerManagerCommand(opts, newCloud, inits, names.CCMControllerAliases(), flags, ctx.Done())); code != 0 {
