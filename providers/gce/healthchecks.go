@@ -52,7 +52,7 @@ func (s *session) wantedCheck() check {
 func (c check) differences(want check) (d differences) {
 	d.compare("port", fmt.Sprint(c.port), fmt.Sprint(want.port))
 	d.compare("path", c.path, want.path)
-	d.compare("timing", c.timing.String(), c.atLeast(want.timing).String())
+	d.compare("timing", fmt.Sprint(c.timing), fmt.Sprint(c.atLeast(want.timing)))
 	return d
 }
 

@@ -172,7 +172,7 @@ func TestLooseValuesChangeNoLiveLoadBalancer(t *testing.T) {
 
 func TestOnlyASyncCreatesTheClusterID(t *testing.T) {
 	r, service := newRig(t), newService(1)
-	r.kube = fake.NewSimpleClientset() //nolint:staticcheck // as in clusterWithID
+	r.kube = fake.NewSimpleClientset()
 	r.p = r.newProvider()
 	r.p.Attach(providers.Host{Owner: testOwner, DryRun: true})
 	same(t, "the first change", r.plan(service)[0].Resource, "ConfigMap kube-system/ingress-uid")

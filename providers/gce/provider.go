@@ -74,7 +74,7 @@ func (p *provider) Attach(host providers.Host) { p.host = host }
 func (p *provider) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return p, true }
 func (p *provider) InstancesV2() (cloudprovider.InstancesV2, bool)   { return p, true }
 func (*provider) Instances() (cloudprovider.Instances, bool)         { return nil, false }
-func (*provider) Zones() (cloudprovider.Zones, bool)                 { return nil, false } //nolint:staticcheck // the interface requires it
+func (*provider) Zones() (cloudprovider.Zones, bool)                 { return nil, false }
 func (*provider) Clusters() (cloudprovider.Clusters, bool)           { return nil, false }
 func (*provider) Routes() (cloudprovider.Routes, bool)               { return nil, false }
 func (*provider) ProviderName() string                               { return providerName }

@@ -103,7 +103,7 @@ func newRig(t *testing.T, config ...string) *rig {
 }
 
 func clusterWithID(id string) *fake.Clientset {
-	return fake.NewSimpleClientset(&v1.ConfigMap{ //nolint:staticcheck // field management is slow and not needed
+	return fake.NewSimpleClientset(&v1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system", Name: "ingress-uid"},
 		Data:       map[string]string{"uid": "older", "provider-uid": id},
 	})

@@ -43,7 +43,8 @@ func (s *session) poolDifferences(pool *compute.TargetPool) (d differences) {
 	// They may also have no node check, or one named after an earlier cluster ID.
 	// That serves policy Cluster, and is not worth an outage.
 	check := checkOfPool(pool)
-	if s.spec.Local || check != "" && !(strings.HasPrefix(check, "k8s-") && strings.HasSuffix(check, "-node")) {
+	isNodeCheck := strings.HasPrefix(check, "k8s-") && strings.HasSuffix(check, "-node")
+	if s.spec.Local || check != "" && !isNodeCheck {
 		d.compare("health check", check, s.wantedCheck().name)
 	}
 	return d
