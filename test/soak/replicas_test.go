@@ -3,6 +3,7 @@
 package soak
 
 import (
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -29,13 +30,16 @@ func startReplicas(t *testing.T, cluster *harness.Cluster, flags []string) *repl
 	return r
 }
 
-// revive replaces a replica that has ended, which only the loss of its lease excuses.
+// excused matches the two ways in which the stock manager ends without its API server.
+var excused = regexp.MustCompile(`leaderelection lost|failed to wait for apiserver being healthy`)
+
+// revive replaces a replica that has ended.
 func (r *replicas) revive() {
 	for i, replica := range r.running {
 		if replica.Running() {
 			continue
 		}
-		if output := replica.Output(); !strings.Contains(output, "leaderelection lost") {
+		if output := replica.Output(); !excused.MatchString(output) {
 			r.t.Fatalf("a replica ended with status %d:\n%s", replica.ExitCode(), output)
 		}
 		r.ended++

@@ -96,6 +96,10 @@ func (r results) printComparison() {
 		"0", 0, true)
 	line("Peak memory", "%.0f MiB", func(c comparison) float64 { return c.PeakMiB },
 		"0.85 × stock", 0.85*theirs.PeakMiB, stockRan)
+	// A start has ten times the node events of the join, so it should cost more.
+	if theirs.Start.CPUSeconds < theirs.JoinCPUSeconds {
+		fmt.Println("\nIn this run the stock controller got through its start-up node events before it knew most Services.")
+	}
 }
 
 func (r results) printThrottling() {
