@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 20m
-  build-tags: [bench, soak]
+  build-tags: [bench, soak, peers, deploy, release]
 linters:
   default: standard
   enable:

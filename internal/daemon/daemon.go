@@ -48,6 +48,7 @@ func Main(install Installer) int {
 	}
 	opts.ServiceController.ConcurrentServiceSyncs = defaultConcurrentCalls
 	opts.Generic.ClientConnection.QPS, opts.Generic.ClientConnection.Burst = defaultQPS, defaultBurst
+	opts.WebhookServing.BindPort = 0 // there are no webhooks, and the port costs an RSA key at each start
 
 	inits, flags := maps.Clone(app.DefaultInitFuncConstructors), cliflag.NamedFlagSets{}
 	install(inits, &flags)
