@@ -4,9 +4,14 @@ SHELL := bash
 
 # The cloud SDKs must never leave loopback, even in a test that forgets to say so.
 LOOPBACK := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test GCE_METADATA_HOST=127.0.0.1:1
+# Code behind these tags needs other programs or a long time, and is checked all the same.
+ALL_TAGS := bench,soak,peers,deploy,release
+INCUMBENTS := test/peers/aws/incumbent test/peers/gce/incumbent
+# The linker is much faster without debug information, and `make vet` vets.
+GO_TEST := go test -vet=off -ldflags=-w
 NO_SDKS := -tags noaws,nogce
 
-.PHONY: help run build test test-unit test-e2e lint
+.PHONY: help run build test test-unit test-e2e test-peers vet lint reference
 
 help: ## List the targets
 	@grep -h '^[a-z0-9-]*:.* ## ' $(MAKEFILE_LIST) | awk -F ':.* ## ' '{ printf "  %-12s %s\n", $$1, $$2 }'
@@ -23,8 +28,25 @@ build: ## Build the daemon and the kubectl plugin into bin/
 test: test-unit test-e2e ## Run the unit and end-to-end tests
 
 test-unit:
-	$(LOOPBACK) go test -race $$(go list ./... | grep -v '/ballast/test/')
+	$(LOOPBACK) $(GO_TEST) -race $$(go list ./... | grep -v '/ballast/test/')
 
 test-e2e:
 	assets=$$(scripts/control-plane); \
-	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets go test -count=1 -p 1 -timeout 25m ./test/...
+	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets $(GO_TEST) -count=1 -p 1 -timeout 25m ./test/...
+
+test-peers: ## Test adoption both ways against the real AWS and GCE incumbents
+	assets=$$(scripts/control-plane); moto=$$(scripts/tool moto_server moto=5.1.22 flask flask-cors boto3); \
+	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets PATH="$$PATH:$$moto" $(GO_TEST) -count=1 -tags peers -timeout 25m ./test/peers/...
+
+vet: ## Type-check and vet all code
+	go vet -tags $(ALL_TAGS) ./...
+	for module in $(INCUMBENTS); do go -C $$module vet ./...; done
+
+lint: ## Run golangci-lint on all code
+	linter=$$(scripts/tool golangci-lint 'golangci-lint=2.12')/golangci-lint; \
+	for module in . $(INCUMBENTS); do (cd $$module && "$$linter" run --build-tags $(ALL_TAGS) ./...); done
+
+reference: ## Generate docs/reference from the code
+	go run ./internal/cmd/reference
+
+include deploy/deploy.mk test/bench/bench.mk
