@@ -18,6 +18,14 @@ type discovery struct {
 	Parameters map[string]*schema
 	Schemas    map[string]*schema
 	Resources  map[string]struct{ Methods map[string]*method }
+
+	routes map[shape][]*method
+}
+
+// shape narrows a request down to a few methods.
+type shape struct {
+	verb     string
+	segments int
 }
 
 type method struct {
@@ -35,6 +43,9 @@ type schema struct {
 	Properties                  map[string]*schema
 	Items, AdditionalProperties *schema
 	Annotations                 struct{ Required []string }
+
+	// matched holds the texts that are known to match Pattern.
+	matched sync.Map
 }
 
 // served are the API's resources that the fake implements.
@@ -52,13 +63,15 @@ var loadDiscovery = sync.OnceValues(func() (*discovery, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &discovery{}
+	d := &discovery{routes: map[shape][]*method{}}
 	if err := json.Unmarshal(text, d); err != nil {
 		return nil, err
 	}
 	for _, resource := range served {
 		for _, m := range d.Resources[resource].Methods {
 			m.segments = strings.Split(m.Path, "/")
+			key := shape{m.HTTPMethod, len(m.segments)}
+			d.routes[key] = append(d.routes[key], m)
 		}
 	}
 	return d, nil
@@ -67,25 +80,20 @@ var loadDiscovery = sync.OnceValues(func() (*discovery, error) {
 // route returns the method that a request calls, with its path parameters.
 func (d *discovery) route(verb, path string) (*method, map[string]string) {
 	segments := strings.Split(path, "/")
-	for _, resource := range served {
-	methods:
-		for _, m := range d.Resources[resource].Methods {
-			if m.HTTPMethod != verb || len(m.segments) != len(segments) {
-				continue
+methods:
+	for _, m := range d.routes[shape{verb, len(segments)}] {
+		for i, segment := range slices.Backward(m.segments) {
+			if segment[0] != '{' && segment != segments[i] {
+				continue methods
 			}
-			for i, segment := range m.segments {
-				if segment[0] != '{' && segment != segments[i] {
-					continue methods
-				}
-			}
-			values := map[string]string{}
-			for i, segment := range m.segments {
-				if segment[0] == '{' {
-					values[strings.Trim(segment, "{+}")] = segments[i]
-				}
-			}
-			return m, values
 		}
+		values := map[string]string{}
+		for i, segment := range m.segments {
+			if segment[0] == '{' {
+				values[strings.Trim(segment, "{+}")] = segments[i]
+			}
+		}
+		return m, values
 	}
 	return nil, nil
 }
@@ -154,7 +162,7 @@ func (d *discovery) checkValue(methodID, field string, s *schema, value any) err
 
 func (d *discovery) checkObject(methodID, field string, s *schema, value object) error {
 	for name, property := range s.Properties {
-		if value[name] == nil && slices.Contains(property.Annotations.Required, methodID) {
+		if slices.Contains(property.Annotations.Required, methodID) && value[name] == nil {
 			return fmt.Errorf("%s.%s is required", field, name)
 		}
 	}
@@ -177,11 +185,16 @@ func (s *schema) checkText(field, value string) error {
 	if len(s.Enum) > 0 && !slices.Contains(s.Enum, value) {
 		return fmt.Errorf("%s is %q: want one of %v", field, value, s.Enum)
 	}
-	if s.Pattern != "" {
-		if pattern, err := whole(s.Pattern); err != nil || !pattern.MatchString(value) {
-			return fmt.Errorf("%s is %q: want a match of %s", field, value, s.Pattern)
-		}
+	if s.Pattern == "" {
+		return nil
 	}
+	if _, known := s.matched.Load(value); known {
+		return nil
+	}
+	if pattern, err := whole(s.Pattern); err != nil || !pattern.MatchString(value) {
+		return fmt.Errorf("%s is %q: want a match of %s", field, value, s.Pattern)
+	}
+	s.matched.Store(value, true)
 	return nil
 }
 

@@ -83,20 +83,28 @@ type Server struct {
 // New starts a server that stops with the test.
 func New(t testing.TB) *Server {
 	t.Helper()
+	s := NewInProcess(t)
+	server := httptest.NewServer(s)
+	t.Cleanup(server.Close)
+	s.URL = server.URL
+	return s
+}
+
+// NewInProcess returns a server without a socket, to be used as a client's
+// transport. It is for tests that need thousands of clouds.
+func NewInProcess(t testing.TB) *Server {
+	t.Helper()
 	api, err := loadDiscovery()
 	if err != nil {
 		t.Fatal(err)
 	}
 	s := &Server{
-		t: t, api: api, pageSize: maxPageSize, used: map[string]bool{},
+		URL: "http://127.0.0.1:0", t: t, api: api, pageSize: maxPageSize, used: map[string]bool{},
 		resources: map[string]object{}, operations: map[string]*operation{}, byRequest: map[string]*operation{},
 	}
 	for _, project := range []string{Project, HostProject} {
 		s.seedProject(project)
 	}
-	server := httptest.NewServer(s)
-	t.Cleanup(server.Close)
-	s.URL = server.URL
 	return s
 }
 

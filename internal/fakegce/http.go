@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/url"
 	"strings"
 	"time"
@@ -46,6 +47,19 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		s.serveCompute(w, r, path)
 	}
+}
+
+// RoundTrip answers a request on the caller's goroutine.
+func (s *Server) RoundTrip(r *http.Request) (*http.Response, error) {
+	if r.Body != nil {
+		defer r.Body.Close()
+	}
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	w := httptest.NewRecorder()
+	s.ServeHTTP(w, r)
+	return &http.Response{StatusCode: w.Code, Header: w.Header(), Body: io.NopCloser(w.Body), Request: r}, nil
 }
 
 // Metadata is the metadata server alone. Its tokens are good at every Server.
@@ -99,7 +113,8 @@ func (s *Server) parse(r *http.Request, path string) (*request, *Failure) {
 		return nil, invalid("no such method")
 	}
 	req := &request{query: r.URL.Query()}
-	if raw, _ := io.ReadAll(r.Body); len(raw) > 0 {
+	if r.ContentLength != 0 {
+		raw, _ := io.ReadAll(r.Body)
 		if err := json.Unmarshal(raw, &req.body); err != nil {
 			return nil, invalid("%v", err)
 		}

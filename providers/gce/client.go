@@ -28,15 +28,12 @@ type client struct {
 	firstPause time.Duration
 }
 
-func newClient(ctx context.Context, c *config, firstPause time.Duration) (*client, error) {
+func newClient(ctx context.Context, c *config, transport http.RoundTripper, firstPause time.Duration) (*client, error) {
 	tokens, err := c.tokenSource()
 	if err != nil {
 		return nil, err
 	}
-	options := []option.ClientOption{option.WithHTTPClient(&http.Client{
-		Transport: &oauth2.Transport{Source: tokens},
-		Timeout:   requestTimeout,
-	})}
+	options := []option.ClientOption{option.WithHTTPClient(&http.Client{Transport: &oauth2.Transport{Source: tokens, Base: transport}})}
 	if c.APIEndpoint != "" {
 		options = append(options, option.WithEndpoint(c.APIEndpoint))
 	}
@@ -67,7 +64,9 @@ type (
 // read sends a request until it has an answer that a resend would not change.
 func read[Call readCall[Call, Answer], Answer any](ctx context.Context, c *client, method string, call Call) (*Answer, error) {
 	for sends := 1; ; sends++ {
-		answer, err := call.Context(ctx).Do()
+		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
+		answer, err := call.Context(bounded).Do()
+		cancel()
 		err = fromCall(method, err)
 		cloudmetrics.Request(providerName, method, isThrottled(err))
 		if sends == maxSends || !worthResending(err) || !pause(ctx, c.firstPause<<(sends-1)) {

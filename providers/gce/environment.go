@@ -52,7 +52,7 @@ func (p *provider) locate(ctx context.Context) (*environment, error) {
 		if err := c.fillFromMetadata(ctx); err != nil {
 			return nil, err
 		}
-		client, err := newClient(ctx, &c, p.firstPause)
+		client, err := newClient(ctx, &c, p.transport, p.firstPause)
 		if err != nil {
 			return nil, err
 		}

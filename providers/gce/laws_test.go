@@ -27,7 +27,7 @@ func TestLaws(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			providertest.Run(t, test.service, func(t *testing.T) providertest.Cloud {
-				r := newRig(t)
+				r := newQuickRig(t)
 				r.SetSlow(test.waits)
 				return lawCloud{r}
 			})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -33,6 +34,8 @@ type provider struct {
 	// firstPause is the shortest wait before a resend; now is the clock.
 	firstPause time.Duration
 	now        func() time.Time
+	// transport is nil for the default one.
+	transport http.RoundTripper
 
 	env       lazy[*environment]
 	kube      lazy[kubernetes.Interface]

@@ -3,8 +3,10 @@ package gce
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +27,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	// The tests make much garbage and keep little.
+	debug.SetGCPercent(800)
 	metadata := httptest.NewServer(fakegce.Metadata)
 	os.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(metadata.URL, "http://"))
 	m.Run()
@@ -83,19 +87,28 @@ func newService(number int, edits ...edit) *v1.Service {
 // rig plays the controller against one fake project.
 type rig struct {
 	*fakegce.Server
-	t      *testing.T
-	kube   *fake.Clientset
-	config string
-	nodes  []*v1.Node
-	p      *provider
+	t         *testing.T
+	kube      *fake.Clientset
+	config    string
+	nodes     []*v1.Node
+	p         *provider
+	transport http.RoundTripper
 
 	mu       sync.Mutex
 	wanted   map[*v1.Service][]*v1.Node
 	warnings []providers.Warning
 }
 
-func newRig(t *testing.T, config ...string) *rig {
-	r := &rig{Server: fakegce.New(t), t: t, kube: clusterWithID(testCluster), wanted: map[*v1.Service][]*v1.Node{}}
+func newRig(t *testing.T, config ...string) *rig { return rigOn(t, fakegce.New(t), nil, config) }
+
+// newQuickRig spares the sockets, for tests that start afresh for every call that can fail.
+func newQuickRig(t *testing.T, config ...string) *rig {
+	cloud := fakegce.NewInProcess(t)
+	return rigOn(t, cloud, cloud, config)
+}
+
+func rigOn(t *testing.T, cloud *fakegce.Server, transport http.RoundTripper, config []string) *rig {
+	r := &rig{Server: cloud, transport: transport, t: t, kube: clusterWithID(testCluster), wanted: map[*v1.Service][]*v1.Node{}}
 	r.config = r.Config() + strings.Join(config, "\n") + "\n"
 	r.nodes = []*v1.Node{r.AddVM(fakegce.ZoneA, "node-1"), r.AddVM(fakegce.ZoneA, "node-2"), r.AddVM(fakegce.ZoneB, "node-3")}
 	r.restart(testOwner)
@@ -119,7 +132,7 @@ func (b clientBuilder) Client(string) (kubernetes.Interface, error) { return b.c
 func (r *rig) newProvider() *provider {
 	p, err := newProvider(strings.NewReader(r.config))
 	r.must(err)
-	p.firstPause = 0
+	p.firstPause, p.transport = 0, r.transport
 	p.Initialize(clientBuilder{client: r.kube}, nil)
 	return p
 }
