@@ -39,7 +39,7 @@ func TestIPSurvives(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			run := func(inject func(*rig) func() bool, crash bool) (paths []string, struck bool) {
-				r := newRig(t, "node-tags = node", "subnetwork-name = "+fakegce.Subnet)
+				r := newQuickRig(t, "node-tags = node", "subnetwork-name = "+fakegce.Subnet)
 				r.nodes = r.nodes[:1]
 				service := r.create(1, test.start...)
 				ip := ipOf(service)
@@ -212,4 +212,15 @@ func TestAnUnfinishedChangeIsAwaitedFirst(t *testing.T) {
 	if rule := r.rule(); rule == nil || rule.IPAddress != ip {
 		t.Fatalf("the rule is %v, want one on %s", rule, ip)
 	}
+}
+
+func TestAnInterruptedEditKeepsTheTierOfAUsersAddress(t *testing.T) {
+	r := newRig(t)
+	r.reserve("mine", "203.0.113.9", false)
+	r.Edit(usersAddress, `{"networkTier":"STANDARD"}`)
+	service := r.create(1, withIP("203.0.113.9"), annotate(tierKey, "Standard"))
+	clear(service.Annotations)
+	r.Remove(rulePath)
+	r.must(r.ensure(service))
+	same(t, "the IP and its tier", []string{r.rule().IPAddress, r.rule().NetworkTier}, []string{"203.0.113.9", "STANDARD"})
 }

@@ -72,13 +72,21 @@ func (s *session) disownFrontend() bool {
 // planAnchor keeps a deletion findable when no finalizer does. The rule, which
 // bears the labels, must go first, so a labelled address stands in until the end.
 func (s *session) planAnchor() bool {
-	if len(s.service.Finalizers) > 0 || s.rule == nil || !s.marked(s.rule.Labels) || s.address != nil {
+	if len(s.service.Finalizers) > 0 || s.rule == nil || !s.marked(s.rule.Labels) {
 		return false
 	}
+	if s.ownAddress() != nil {
+		s.planAddressLabels()
+	}
+	if s.address != nil {
+		return false
+	}
+	// Any IP will do, if a user's address has the rule's.
 	at := placeOfRule(s.rule)
+	at.ip, s.lostIP = "", at.ip
 	s.steps.Add(providers.Add, "address "+s.name, "to mark the deletion", func(ctx context.Context) error {
 		err := s.reserve(ctx, at)
-		// A quota, or a user's address on the IP, must not hold the deletion up.
+		// A quota must not hold the deletion up.
 		if matches(err, func(e *apiError) bool { return !worthResending(e) }) {
 			return nil
 		}

@@ -33,9 +33,15 @@ func (s *session) planExternal(ctx context.Context) error {
 		}
 	}
 	s.planRuleRemovals(rules.stale)
-	s.planPool(pool, replacePool)
+	if pool == nil || replacePool != "" {
+		s.planNewPool(replacePool)
+	}
 	s.planRuleAdditions(rules.missing)
 	s.planDenyFirewall()
+	// Not sooner, or traffic would wait for it.
+	if pool != nil && replacePool == "" {
+		s.planPoolMembers(vmsOfLinks(pool.Instances))
+	}
 
 	if s.spec.Local && (pool != nil && checkOfPool(pool) == s.sharedCheck() || s.interrupted()) {
 		s.leave(shared{kind: sharedCheck, scheme: gcespec.External})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -228,4 +229,20 @@ func (s *session) labelRule(ctx context.Context, name string) error {
 		l.inherited = s.rule.Labels
 	}
 	return s.label(l)
+}
+
+func (s *session) planRelabel(detail string, edit func(labels map[string]string)) {
+	s.steps.Add(providers.Modify, ruleResource(s.name), detail, func(ctx context.Context) error {
+		return untilFresh(func() error {
+			rule, err := s.getRule(ctx, s.name)
+			if rule == nil {
+				return err
+			}
+			request := &compute.RegionSetLabelsRequest{Labels: map[string]string{}, LabelFingerprint: rule.LabelFingerprint}
+			maps.Copy(request.Labels, rule.Labels)
+			edit(request.Labels)
+			err = write(ctx, s, "forwardingRules.setLabels", s.api.ForwardingRules.SetLabels(s.project, s.region, s.name, request))
+			return orWithoutLabels(&s.ruleLabelsDenied, err)
+		})
+	})
 }

@@ -27,7 +27,7 @@ type place struct {
 type frontend struct {
 	// place is the wanted one. Its ip is empty until a new IP has been handed out.
 	place
-	// lostIP is an internal IP whose rule has gone, and which may still be free.
+	// lostIP is asked for before any new IP: that of a rule that is gone or going.
 	lostIP        string
 	legacyNetwork bool
 	// nodeSubnet is the name of the cluster's subnet, or empty.
@@ -98,8 +98,8 @@ func (s *session) chooseIP(ctx context.Context) error {
 			return s.refuseMove(live, why)
 		}
 		s.place = *live
-	case s.ip != "":
-	case s.ownAddress() != nil && s.misfit(placeOfAddress(s.address)) == "":
+	case s.ip != "" && s.ip != publishedIP(s.service):
+	case s.ip == "" && s.ownAddress() != nil && s.misfit(placeOfAddress(s.address)) == "":
 		s.place = *placeOfAddress(s.address)
 	default:
 		if err := s.reclaimPublishedIP(ctx); err != nil {
@@ -135,7 +135,7 @@ func (s *session) chooseSubnet(ctx context.Context) error {
 func (s *session) refuseMove(live *place, why string) error {
 	cure := "set spec.loadBalancerIP to the address to move to"
 	if live.scheme != s.scheme {
-		cure = "create another Service, or change this one's type to ClusterIP and back"
+		cure = "create another Service, or change this one's type to ClusterIP, and back once the load balancer is gone"
 	}
 	return providers.DoNotRetry(fmt.Errorf("the load balancer's IP %s %s, so this edit would lose it: undo the edit, or %s", live.ip, why, cure))
 }

@@ -98,6 +98,11 @@ func (s *session) planGroups(ctx context.Context, oldZones []string) ([]group, e
 		}
 		groups = append(groups, group{zone, s.group()})
 	}
+	if s.interrupted() {
+		if oldZones, err = s.zonesOfRegion(ctx); err != nil {
+			return nil, err
+		}
+	}
 	for _, zone := range sets.List(sets.New(oldZones...).Delete(s.zones...).Delete("")) {
 		s.leave(groupIn(zone))
 	}

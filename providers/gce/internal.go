@@ -32,6 +32,8 @@ func (s *session) planInternal(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.leaveInternal(name, backend, previous)
+	labelled := s.planLeavingLabel()
 	// A backend service cannot change its protocol while a rule refers to it.
 	if backend != nil && backend.Protocol != s.backendProtocol() {
 		s.planRuleRemovals(rules.stale)
@@ -44,9 +46,11 @@ func (s *session) planInternal(ctx context.Context) error {
 	if err := s.planFirewall(ctx, s.wantedTrafficFirewall()); err != nil {
 		return err
 	}
-	s.leaveInternal(name, backend, previous)
 	if err := s.planLeftovers(ctx); err != nil {
 		return err
+	}
+	if labelled {
+		s.planLeavingLabelRemoval()
 	}
 	s.planRelease()
 	s.planAnnotations("", name)

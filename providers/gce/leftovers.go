@@ -12,7 +12,28 @@ func (s *session) interrupted() bool {
 	if s.rule == nil {
 		return s.livePlace() != nil || publishedIP(s.service) != ""
 	}
-	return s.address != nil && s.marked(s.address.Labels) && s.secondRule == nil
+	return s.labelledLeaving() || s.address != nil && s.marked(s.address.Labels) && s.secondRule == nil
+}
+
+// leavingLabel is on a rule while its backend service lets go of shared
+// resources. An edit that keeps the rule has no other trace after a crash.
+const leavingLabel = "ballast-leaving"
+
+func (s *session) labelledLeaving() bool {
+	return s.rule != nil && s.rule.Labels[leavingLabel] != "" && !s.ruleLabelsDenied.Load()
+}
+
+// planLeavingLabel returns whether the rule bears the label once the steps so far are made.
+func (s *session) planLeavingLabel() bool {
+	if len(s.record.leaving) == 0 || s.rulesChange || s.interrupted() || s.ruleLabelsDenied.Load() {
+		return s.labelledLeaving()
+	}
+	s.planRelabel("set label "+leavingLabel, func(labels map[string]string) { labels[leavingLabel] = "true" })
+	return true
+}
+
+func (s *session) planLeavingLabelRemoval() {
+	s.planRelabel("remove label "+leavingLabel, func(labels map[string]string) { delete(labels, leavingLabel) })
 }
 
 // planLeftovers removes what the load balancer used before, users first.

@@ -150,8 +150,16 @@ func (s *session) changeMembers(change memberChange, calls memberCalls) error {
 			return err
 		}
 	}
-	return tryAgain
+	if tryAgain != nil {
+		return stragglerError{tryAgain}
+	}
+	return nil
 }
+
+// stragglerError says that some VMs are not ready, while the others can serve.
+type stragglerError struct{ error }
+
+func (e stragglerError) Unwrap() error { return e.error }
 
 func (s *session) bisect(vms []vm, send func([]*compute.InstanceReference) error, culprit func(vm, error)) error {
 	err := send(s.references(vms))

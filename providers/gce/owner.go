@@ -94,15 +94,19 @@ func (s *session) label(l labelling) error {
 		for _, more := range []map[string]string{l.inherited, now, s.ownerLabels()} {
 			maps.Copy(labels, more)
 		}
-		err = l.set(&compute.RegionSetLabelsRequest{Labels: labels, LabelFingerprint: fingerprint})
-		if !isDenied(err) {
-			return err
-		}
-		if !l.denied.Swap(true) {
-			klog.InfoS("Going on without ownership labels, so orphans may not be found; restart after granting the permission", "err", err)
-		}
-		return nil
+		return orWithoutLabels(l.denied, l.set(&compute.RegionSetLabelsRequest{Labels: labels, LabelFingerprint: fingerprint}))
 	})
+}
+
+// orWithoutLabels says once that the role forbids labels, and goes on.
+func orWithoutLabels(denied *atomic.Bool, err error) error {
+	if !isDenied(err) {
+		return err
+	}
+	if !denied.Swap(true) {
+		klog.InfoS("Going on without ownership labels, so orphans may not be found; restart after granting the permission", "err", err)
+	}
+	return nil
 }
 
 // madeByIngressGCE recognises its rules, which may have the load balancer's name.

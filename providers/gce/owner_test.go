@@ -47,16 +47,24 @@ func TestTwoClustersWithTheSameNames(t *testing.T) {
 }
 
 func TestAnOrphanStaysListedUntilItIsGone(t *testing.T) {
-	for _, scheme := range []edit{unchanged, internal} {
+	for _, test := range []struct {
+		scheme   edit
+		promoted bool
+	}{{unchanged, false}, {internal, false}, {unchanged, true}, {internal, true}} {
 		for n, struck := 1, true; struck; n++ {
-			r := newRig(t)
+			r := newQuickRig(t)
 			r.nodes = r.nodes[:1]
-			service := r.create(1, scheme)
+			service := r.create(1, test.scheme)
+			if test.promoted {
+				r.reserve("mine", ipOf(service), r.rule().Subnetwork != "")
+			}
 			r.want(service, nil)
 			stop := r.CrashAt(n, true)
 			_ = r.delete(&v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: service.Namespace, Name: service.Name, UID: service.UID}})
 			struck = stop()
-			if left := r.Paths(); (len(left) > 0) != (len(r.listed()) == 1) {
+			same(t, "whether the user's address is there", slices.Contains(r.Paths(), usersAddress), test.promoted)
+			left := slices.DeleteFunc(r.Paths(), func(path string) bool { return path == usersAddress })
+			if (len(left) > 0) != (len(r.listed()) == 1) {
 				t.Fatalf("after a crash at call %d, %v is listed and this is left: %v", n, r.listed(), left)
 			}
 		}

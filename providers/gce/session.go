@@ -84,12 +84,26 @@ func (s *session) ensure(ctx context.Context, nodes []*v1.Node) error {
 	if err := s.plan(ctx, nodes); err != nil {
 		return err
 	}
-	if err := s.steps.Apply(ctx); err != nil {
+	if err := s.apply(ctx); err != nil {
 		return err
 	}
 	s.warnOfRefusals(ctx)
 	s.record = record{applied: &applied{spec: s.spec, tags: s.tags, members: s.members, zones: s.zones}}
 	return nil
+}
+
+// apply reports a VM that is not ready only at the end, since the steps after it
+// may bring a forwarding rule back or close a firewall.
+func (s *session) apply(ctx context.Context) (straggler error) {
+	for _, step := range s.steps {
+		err := step.Apply(ctx)
+		if _, ok := errors.AsType[stragglerError](err); ok {
+			straggler = err
+		} else if err != nil {
+			return err
+		}
+	}
+	return straggler
 }
 
 // plan parses and observes, and leaves in s.steps what would make the cloud match.

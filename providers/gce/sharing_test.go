@@ -2,6 +2,7 @@ package gce
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +16,7 @@ import (
 )
 
 func TestSharedResourcesGoWithTheirLastUser(t *testing.T) {
-	r := newRig(t)
+	r := newQuickRig(t)
 	kinds := [][]edit{{}, {local}, {internal}, {internal, shareBackend}, {internal, local}}
 	var old []*v1.Service
 	for round := range 4 {
@@ -237,4 +238,74 @@ func TestARefusedEditKeepsItsBackends(t *testing.T) {
 	r.want(other, r.nodes[:1])
 	r.must(r.ensure(other))
 	same(t, "the members", r.Members(groupPath(fakegce.ZoneA)), []string{"node-1", "node-2"})
+}
+
+func TestAVMThatIsNotReadyHoldsUpNoEdit(t *testing.T) {
+	for name, test := range map[string]struct {
+		scheme, edit edit
+		path         string
+	}{
+		"a pool that stays": {unchanged, unchanged, poolPath},
+		"a new pool":        {unchanged, clientIP, poolPath},
+		"a group":           {internal, unchanged, groupPath(fakegce.ZoneA)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			r.nodes = r.nodes[:1]
+			service := r.create(1, test.scheme)
+			r.want(service, []*v1.Node{r.nodes[0], r.AddVM(fakegce.ZoneA, "node-4")})
+			// The requests with node-4 in them, in turn; a new pool's are halved.
+			fails := map[string][]bool{"targetPools.addInstance": {true}, "instanceGroups.addInstances": {true}}
+			if name == "a new pool" {
+				fails = map[string][]bool{"targetPools.insert": {true}, "targetPools.addInstance": {true, false, true}}
+			}
+			failing := map[string]bool{}
+			r.Intercept(func(call fakegce.Call) *fakegce.Failure {
+				if _, resent := failing[call.RequestID]; !resent && len(fails[call.Method]) > 0 {
+					failing[call.RequestID], fails[call.Method] = fails[call.Method][0], fails[call.Method][1:]
+				}
+				if !failing[call.RequestID] {
+					return nil
+				}
+				return &fakegce.Failure{Status: 400, Reason: "resourceNotReady", Message: "'" + fakegce.VMPath(fakegce.ZoneA, "node-4") + "' is not ready"}
+			})
+			otherPort(service)
+			test.edit(service)
+			same(t, "the class", errclass.Of(r.ensure(service)), errclass.Transient)
+			if rule := r.rule(); rule == nil || !strings.HasPrefix(rulePorts(rule), "81") {
+				t.Fatalf("the rule is %v, want one for port 81", rule)
+			}
+			same(t, "the members", r.Members(test.path), []string{"node-1"})
+			r.must(r.update(service))
+			same(t, "the members later", r.Members(test.path), []string{"node-1", "node-4"})
+			r.wantSettled(service)
+		})
+	}
+}
+
+func TestACrashInAnEditThatKeepsTheRuleLeavesNothingShared(t *testing.T) {
+	run := func(crashAt int) (resources []string, struck bool) {
+		r := newQuickRig(t, "node-tags = node", "subnetwork-name = "+fakegce.Subnet)
+		service := r.create(1, internal)
+		local(service)
+		r.want(service, r.nodes[:2])
+		stop := r.CrashAt(crashAt, true)
+		_ = r.ensure(service)
+		struck = stop()
+		r.restart(testOwner)
+		r.must(r.ensure(service))
+		same(t, "the plan afterwards", r.plan(service), nil)
+		return r.Resources(), struck
+	}
+	clean, _ := run(math.MaxInt)
+	for _, gone := range []string{"k8s-c1d-node", fakegce.ZoneB, leavingLabel} {
+		if strings.Contains(strings.Join(clean, "\n"), gone) {
+			t.Fatalf("%s is left in %v", gone, clean)
+		}
+	}
+	for n, struck := 1, true; struck; n++ {
+		var resources []string
+		resources, struck = run(n)
+		same(t, fmt.Sprint("the resources after a crash at call ", n), resources, clean)
+	}
 }

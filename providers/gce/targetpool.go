@@ -50,12 +50,9 @@ func (s *session) poolDifferences(pool *compute.TargetPool) (d differences) {
 	return d
 }
 
-func (s *session) planPool(pool *compute.TargetPool, replace string) {
-	if pool != nil && replace == "" {
-		s.planPoolMembers(vmsOfLinks(pool.Instances))
-		return
-	}
-	if pool != nil {
+// planNewPool takes the reason, if there is one, for which an old pool must go first.
+func (s *session) planNewPool(replace string) {
+	if replace != "" {
 		s.steps.Add(providers.Remove, s.poolResource(), replace, s.removePool)
 	}
 	s.steps.Add(providers.Add, s.poolResource(), summarise(s.vms), s.createPool)
