@@ -224,3 +224,32 @@ func TestAnInterruptedEditKeepsTheTierOfAUsersAddress(t *testing.T) {
 	r.must(r.ensure(service))
 	same(t, "the IP and its tier", []string{r.rule().IPAddress, r.rule().NetworkTier}, []string{"203.0.113.9", "STANDARD"})
 }
+
+func TestBackendsFollowTheNodesWhileAnEditIsRefused(t *testing.T) {
+	for name, test := range map[string]struct {
+		scheme, edit edit
+		want         errclass.Class
+	}{
+		"external, unreserved IP": {unchanged, withIP("203.0.113.9"), errclass.NeedsAdmin},
+		"external to internal":    {unchanged, internal, errclass.Permanent},
+		"internal to external":    {internal, annotate(typeKey, "External"), errclass.Permanent},
+		"internal, bad value":     {internal, annotate(globalKey, "perhaps"), errclass.Permanent},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r, clean := newRig(t), newRig(t)
+			service, twin := r.create(1, test.scheme), clean.create(1, test.scheme)
+			clean.want(twin, []*v1.Node{clean.nodes[0], clean.nodes[2], clean.AddVM(fakegce.ZoneC, "node-4")})
+			clean.must(clean.update(twin))
+
+			test.edit(service)
+			r.restart(testOwner)
+			r.want(service, []*v1.Node{r.nodes[0], r.nodes[2], r.AddVM(fakegce.ZoneC, "node-4")})
+			same(t, "the class", errclass.Of(r.update(service)), test.want)
+			same(t, "the resources", r.Resources(), clean.Resources())
+
+			before := len(r.Calls())
+			same(t, "the class of a repeat", errclass.Of(r.update(service)), test.want)
+			same(t, "the writes of a repeat", r.WritesSince(before), nil)
+		})
+	}
+}

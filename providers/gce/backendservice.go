@@ -72,15 +72,18 @@ func groupsText(groups []group) string {
 	return strings.Join(texts, " ")
 }
 
-func (s *session) backendDifferences(have *compute.BackendService, groups []group) (d differences) {
-	var haveGroups []group
-	for _, entry := range have.Backends {
-		haveGroups = append(haveGroups, groupOfLink(entry.Group))
+func groupsOfBackend(backend *compute.BackendService) (groups []group) {
+	for _, entry := range backend.Backends {
+		groups = append(groups, groupOfLink(entry.Group))
 	}
+	return groups
+}
+
+func (s *session) backendDifferences(have *compute.BackendService, groups []group) (d differences) {
 	d.compare("protocol", have.Protocol, s.backendProtocol())
 	d.compare("affinity", cmp.Or(have.SessionAffinity, "NONE"), s.affinity())
 	d.compare("health check", checkOfBackend(have), s.wantedCheck().name)
-	d.compare("groups", groupsText(haveGroups), groupsText(groups))
+	d.compare("groups", groupsText(groupsOfBackend(have)), groupsText(groups))
 	return d
 }
 
@@ -127,6 +130,31 @@ func (s *session) syncBackend(ctx context.Context, name string, groups []group) 
 		}
 		return write(ctx, s, "regionBackendServices.insert", s.api.RegionBackendServices.Insert(s.project, s.region, body))
 	})
+}
+
+// planGroupsAlone changes nothing of a backend service but its groups and their members.
+func (s *session) planGroupsAlone(ctx context.Context, name string) (err error) {
+	if s.cluster, err = s.readClusterID(ctx, false); err != nil {
+		return err
+	}
+	s.spec.ShareBackend = name != s.name
+	groups, err := s.planGroups(ctx, nil)
+	s.steps.Add(providers.Modify, backendResource(name), "groups", func(ctx context.Context) error {
+		return untilFresh(func() error {
+			have, err := s.getBackend(ctx, name)
+			if have == nil || groupsText(groupsOfBackend(have)) == groupsText(groups) {
+				return err
+			}
+			for _, zone := range zonesOfBackend(have) {
+				if !slices.Contains(s.zones, zone) && !s.config.has(featureSkipGroups) {
+					s.leave(groupIn(zone))
+				}
+			}
+			body := &compute.BackendService{Fingerprint: have.Fingerprint, Backends: s.backendEntries(have, groups), ForceSendFields: []string{"Backends"}}
+			return write(ctx, s, "regionBackendServices.patch", s.api.RegionBackendServices.Patch(s.project, s.region, name, body))
+		})
+	})
+	return err
 }
 
 func (s *session) backendEntries(have *compute.BackendService, groups []group) []*compute.Backend {

@@ -159,7 +159,7 @@ func (p *provider) UpdateLoadBalancer(ctx context.Context, _ string, service *v1
 	if done, err := s.updateFromMemory(ctx, nodes); done || err != nil {
 		return err
 	}
-	return s.ensure(ctx, nodes)
+	return s.ensureOrFollow(ctx, nodes)
 }
 
 func (p *provider) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {

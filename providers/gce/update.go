@@ -1,12 +1,14 @@
 package gce
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/spec/gcespec"
 )
 
@@ -58,4 +60,40 @@ func (s *session) updateGroups(ctx context.Context, last *applied) (done bool, e
 		}
 	}
 	return true, nil
+}
+
+// ensureOrFollow keeps the backends current while the Service's edit is refused,
+// which may last until every node that the load balancer knows is gone.
+func (s *session) ensureOrFollow(ctx context.Context, nodes []*v1.Node) error {
+	refusal := s.ensure(ctx, nodes)
+	class := errclass.Of(refusal)
+	lasting := class == errclass.Permanent || class == errclass.NeedsAdmin
+	if !lasting || s.record.unfinished != nil || s.rule == nil || s.servedElsewhere() || s.checkOwner() != nil {
+		return refusal
+	}
+	s.steps = nil
+	if err := s.planBackendsAlone(ctx, nodes); err != nil {
+		return err
+	}
+	return cmp.Or(s.apply(ctx), refusal)
+}
+
+// planBackendsAlone goes by the rule that there is, and not by the Service.
+func (s *session) planBackendsAlone(ctx context.Context, nodes []*v1.Node) error {
+	s.scheme = schemeOf(s.rule.LoadBalancingScheme)
+	s.spec = gcespec.Spec{Scheme: s.scheme}
+	if err := s.chooseSubnet(ctx); err != nil {
+		return err
+	}
+	if err := s.resolveBackends(ctx, nodes); err != nil {
+		return err
+	}
+	if s.scheme == gcespec.Internal {
+		return s.planGroupsAlone(ctx, lastPart(s.rule.BackendService))
+	}
+	pool, err := s.getPool(ctx)
+	if pool != nil {
+		s.planPoolMembers(vmsOfLinks(pool.Instances))
+	}
+	return err
 }
