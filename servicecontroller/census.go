@@ -53,7 +53,7 @@ func (e *entry) summarize(scope scope) {
 
 func (c *controller) census() metrics.Census {
 	now := time.Now()
-	census := metrics.Census{Services: map[string]int{}, CallsOverdue: int(c.overdue.Load()), Orphans: int(c.orphans.Load())}
+	census := metrics.Census{Services: map[string]int{}, CallsOverdue: int(c.overdue.Load()), Orphans: c.entries.countOrphans()}
 	pending, deleting := now, now
 	c.entries.each(func(e *entry) {
 		census.Services[e.summary.state]++

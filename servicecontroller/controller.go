@@ -37,10 +37,10 @@ type controller struct {
 	gate    *schedule.Gate[types.NamespacedName]
 	sweeper *sweeper // nil unless the provider can list
 
-	orphans atomic.Int64
 	// overdue counts the calls that outlived their deadline and still run.
 	overdue        atomic.Int64
 	saidCannotPlan atomic.Bool
+	serving        atomic.Bool
 	stopping       atomic.Bool
 	stopped        chan struct{}
 }
@@ -68,6 +68,7 @@ func (c *controller) run(ctx context.Context, synced func() bool) {
 	}
 	klog.FromContext(ctx).Info("Ballast is serving", "version", version.String(), "class", c.opts.class, "owner", owner, "concurrentCalls", c.opts.workers)
 	c.startSweeper(owner)
+	c.serving.Store(true)
 
 	var workers sync.WaitGroup
 	for range c.opts.workers + patchWorkers {
@@ -112,6 +113,9 @@ func (c *controller) stop() {
 // been reported, or ctx ends. Ballast's own daemon calls it on SIGTERM.
 func (c *controller) Drain(ctx context.Context) {
 	c.stop()
+	if !c.serving.Load() {
+		return // no call has started, and now none will
+	}
 	select {
 	case <-c.stopped:
 	case <-ctx.Done():

@@ -3,6 +3,9 @@ package servicecontroller
 import (
 	"time"
 
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/condition"
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/schedule"
 )
@@ -63,7 +66,7 @@ func ensureStep(l *ledger, v view) step {
 	switch {
 	case !v.held:
 		return step{}
-	case l.resumed && l.hasAddress() && l.resumedWith.Same(v.backends):
+	case l.resumed && l.hasAddress() && l.resumedWith.Same(v.backends) && looksSettled(l.service, v):
 		return step{action: doEnsure, priority: schedule.Background}
 	case l.resumed && l.hasAddress():
 		return step{action: doEnsure, priority: schedule.FollowUp}
@@ -78,6 +81,13 @@ func ensureStep(l *ledger, v view) step {
 	default:
 		return step{doEnsure, schedule.FollowUp, l.ensure.notBefore}
 	}
+}
+
+// looksSettled reports whether the condition that an earlier controller left
+// gives no sign of unfinished work.
+func looksSettled(service *v1.Service, v view) bool {
+	shown := condition.ReasonOf(service)
+	return shown != condition.ProviderError && (shown == condition.NoEligibleNodes) == v.starved()
 }
 
 func updateStep(l *ledger, v view) step {

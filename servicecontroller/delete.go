@@ -29,15 +29,7 @@ func (t *turn) delete(ctx context.Context, l *ledger) {
 	// From here on the load balancer may be in pieces, should it be wanted again.
 	l.ensure, l.update, l.backends, l.ingress, l.resumed = attempt{}, attempt{}, nil, nil, false
 
-	var err error
-	for _, service := range versions {
-		err = t.call(ctx, "delete", func(ctx context.Context) error {
-			return t.balancer.EnsureLoadBalancerDeleted(ctx, t.opts.clusterName, service.DeepCopy())
-		})
-		if err != nil && errclass.Of(err) != errclass.Elsewhere {
-			break
-		}
-	}
+	err := t.deleteEach(ctx, versions)
 	if ctx.Err() != nil {
 		return
 	}
@@ -54,6 +46,23 @@ func (t *turn) delete(ctx context.Context, l *ledger) {
 	l.clearAddress = l.clearAddress && ours
 	l.owned, l.cleaned, l.cloudState = false, true, cloudState{}
 	t.sweeper.noteDeleted(l.service.UID)
+}
+
+// deleteEach returns the first failure, else the last answer. It goes on after a
+// failure, since a later version may succeed where an earlier one cannot.
+func (t *turn) deleteEach(ctx context.Context, versions []*v1.Service) (outcome error) {
+	for _, service := range versions {
+		err := t.call(ctx, "delete", func(ctx context.Context) error {
+			return t.balancer.EnsureLoadBalancerDeleted(ctx, t.opts.clusterName, service.DeepCopy())
+		})
+		if outcome == nil || errclass.Of(outcome) == errclass.Elsewhere {
+			outcome = err
+		}
+		if class := errclass.Of(err); class == errclass.Throttled || class == errclass.InProgress {
+			break
+		}
+	}
+	return outcome
 }
 
 // versionsToDelete are the Services that may have resources. The edit that ends

@@ -47,11 +47,13 @@ func (c *controller) previewSeen(service *v1.Service) {
 	c.entries.with(keyOf(service), true, func(e *entry) { e.newest = service })
 }
 
-func (c *controller) previewGone(service *v1.Service) { c.entries.dropIfIdle(keyOf(service)) }
+func (c *controller) previewGone(service *v1.Service) {
+	c.entries.with(keyOf(service), false, func(e *entry) { e.newest = nil })
+	c.entries.dropIfIdle(keyOf(service), c.scope)
+}
 
 // runDry has no path to a patch, an event or a provider call that writes.
 func (c *controller) runDry(ctx context.Context, synced func() bool, services listers.ServiceLister) {
-	close(c.stopped) // there is never anything to drain
 	owner, ok := c.learnOwner(ctx)
 	if !ok || !synced() || !c.attach(ctx, owner) {
 		return

@@ -40,6 +40,9 @@ func (t *turn) ensure(ctx context.Context, l *ledger, v view) {
 	}
 	l.ensure = before.then(err, t.opts.maxRetryDelay)
 	l.ensure.backends, l.ensure.starved = v.backends, v.starved() && v.fault == nil
+	if l.ensure.starved && l.ensure.class == errclass.Permanent && t.editLostTheNodes(l) {
+		l.ensure.starved = false // a refused edit must not empty a load balancer that serves
+	}
 	l.neverServed = v.starved() && (l.neverServed || !l.hasAddress())
 
 	var story []events.Event
@@ -71,6 +74,16 @@ func (t *turn) ensure(ctx context.Context, l *ledger, v view) {
 	} else {
 		t.tell(l.service, story)
 	}
+}
+
+// editLostTheNodes reports whether only an edit stands between a Service and its nodes.
+func (t *turn) editLostTheNodes(l *ledger) bool {
+	if l.applied == nil {
+		return false
+	}
+	before, _, _ := t.criteriaFor(l.applied)
+	after, _, _ := t.criteriaFor(l.service)
+	return before.Key() != after.Key() && t.nodes.Peek(before).Eligible.Len() > 0
 }
 
 func (t *turn) callEnsure(ctx context.Context, service *v1.Service, v view) ([]v1.LoadBalancerIngress, []providers.Warning, error) {

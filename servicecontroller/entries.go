@@ -43,6 +43,8 @@ type sighting struct {
 type entries struct {
 	mu     sync.Mutex
 	byName map[types.NamespacedName]*entry
+	// orphans are reported and not yet being deleted. The last sweep saw their Services gone.
+	orphans map[types.NamespacedName][]*v1.Service
 }
 
 func keyOf(service *v1.Service) types.NamespacedName {
@@ -81,13 +83,41 @@ func (es *entries) hasUnreadSweep(key types.NamespacedName) (unread bool) {
 	return unread
 }
 
-// dropIfIdle forgets an entry, unless news has come meanwhile.
-func (es *entries) dropIfIdle(key types.NamespacedName) {
+// dropIfIdle forgets an entry, unless news has come or is to come. The event that
+// ends a Service still shows our finalizer, and must find the ledger that removed it.
+func (es *entries) dropIfIdle(key types.NamespacedName, scope scope) {
 	es.with(key, false, func(e *entry) {
-		if len(e.inbox) == 0 {
+		if len(e.inbox) == 0 && (e.newest == nil || !scope.marked(e.newest)) {
 			delete(es.byName, key)
 		}
 	})
+}
+
+func (es *entries) setOrphans(orphans map[types.NamespacedName][]*v1.Service) {
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	es.orphans = orphans
+}
+
+func (es *entries) countOrphans() (count int) {
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	for _, stubs := range es.orphans {
+		count += len(stubs)
+	}
+	return count
+}
+
+// replaceOrphans has the orphans of a new Service's name deleted ahead of its
+// creation, not at the next sweep. The caller holds the lock.
+func (es *entries) replaceOrphans(e *entry, successor sighting) {
+	key := keyOf(successor.service)
+	for _, stub := range es.orphans[key] {
+		if stub.UID != successor.service.UID {
+			e.inbox = append(e.inbox, sighting{service: stub, at: successor.at, swept: true, gone: true})
+		}
+	}
+	delete(es.orphans, key)
 }
 
 func (c *controller) serviceSeen(service *v1.Service) { c.deliver(sighting{service: service}) }
@@ -107,6 +137,7 @@ func (c *controller) deliver(s sighting) {
 			e.newest = nil
 		default:
 			e.newest = s.service
+			c.entries.replaceOrphans(e, s)
 		}
 	})
 	if e != nil {

@@ -43,6 +43,8 @@ const (
 	inProgressDelay = 7 * time.Second
 	hangTime        = 3 * time.Minute
 	badAnnotation   = "test/bad"
+	// keepAnnotation fails a deletion: with "yes" always, else while there is something to delete.
+	keepAnnotation = "test/keep"
 )
 
 type balancer struct {
@@ -176,7 +178,8 @@ func (p plainProvider) UpdateLoadBalancer(_ context.Context, _ string, s *v1.Ser
 
 func (p plainProvider) EnsureLoadBalancerDeleted(_ context.Context, _ string, s *v1.Service) error {
 	return p.do("delete", s, nil, func() error {
-		if s.UID == p.undeletable {
+		_, exists := p.balancers[s.UID]
+		if keep := s.Annotations[keepAnnotation]; s.UID == p.undeletable || keep == "yes" || keep != "" && exists {
 			return errors.New("deletion protection is on")
 		}
 		delete(p.balancers, s.UID)

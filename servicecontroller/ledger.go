@@ -147,10 +147,10 @@ func (e *entry) ledgerFor(s sighting) *ledger {
 
 // blocker returns a departed Service whose load balancer must go before the live
 // one's is touched, since a provider may know both by the same name. One that
-// the sweep found is known by UID, and must not hold up a load balancer that serves.
-func (e *entry) blocker() *ledger {
+// the sweep found is known by UID, and holds up only a creation.
+func (e *entry) blocker(wanted bool) *ledger {
 	for _, l := range e.departed {
-		if l.owned && (!l.swept || e.live == nil || !e.live.hasAddress()) {
+		if l.owned && (!l.swept || wanted && !e.live.hasAddress()) {
 			return l
 		}
 	}
@@ -172,6 +172,10 @@ func (l *ledger) see(s sighting, scope scope) {
 		return
 	}
 	l.lastServed = service
+	if service.DeletionTimestamp != nil && l.deletion.failures > 0 && l.intent != before {
+		// The owner is mending what stops the deletion, so this version replaces the failed ones.
+		l.doubtful, l.deletion.failures, l.deletion.notBefore = []*v1.Service{service}, 1, time.Time{}
+	}
 	if l.applied != nil && l.ensure.class == errclass.OK && l.current() {
 		l.applied = service // the same intent, and lets the older copy go
 	}

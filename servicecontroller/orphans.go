@@ -148,22 +148,21 @@ func (c *controller) sweep(ctx context.Context) {
 
 // judgeOwned returns when the next orphan's grace ends.
 func (c *controller) judgeOwned(ctx context.Context, listed []providers.Owned) (graceEnds time.Time, failure error) {
-	s, found := c.sweeper, map[types.UID]time.Time{}
+	s, found, kept := c.sweeper, map[types.UID]time.Time{}, map[types.NamespacedName][]*v1.Service{}
 	for _, owned := range listed {
-		key := types.NamespacedName{Namespace: owned.Namespace, Name: owned.Name}
+		stub := stubOf(owned)
+		key := keyOf(stub)
 		if owned.UID == "" || owned.Name == "" || owned.Namespace == "" || c.accountedFor(key, owned.UID) || s.justDeleted(owned.UID) {
 			continue
 		}
 		firstSeen, known := s.found[owned.UID]
 		// A cache can lag, and a deletion cannot be undone.
 		live, err := c.cluster.liveService(ctx, key)
-		stub := &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: owned.Namespace, Name: owned.Name, UID: owned.UID}}
-		stub.Spec.Type = v1.ServiceTypeLoadBalancer
 		switch {
 		case err != nil:
 			failure = err
 			if known {
-				found[owned.UID] = firstSeen
+				found[owned.UID], kept[key] = firstSeen, append(kept[key], stub)
 			}
 		case live != nil && live.UID != owned.UID:
 			c.deliver(sighting{service: stub, swept: true, gone: true})
@@ -174,33 +173,39 @@ func (c *controller) judgeOwned(ctx context.Context, listed []providers.Owned) (
 		default:
 			if !known {
 				firstSeen = time.Now()
+				c.reportOrphan(stub)
 			}
 			found[owned.UID] = firstSeen
-			graceEnds = earliest(graceEnds, c.handleOrphan(stub, firstSeen, known))
+			if c.opts.orphans == deleteOrphans {
+				due := firstSeen.Add(c.opts.orphanGrace)
+				if !due.After(time.Now()) {
+					c.deliver(sighting{service: stub, swept: true, gone: true})
+					continue
+				}
+				graceEnds = earliest(graceEnds, due)
+			}
+			kept[key] = append(kept[key], stub)
 		}
 	}
 	s.found = found
-	c.orphans.Store(int64(len(found)))
+	c.entries.setOrphans(kept)
 	return graceEnds, failure
 }
 
-// handleOrphan returns when to look again, if before the next sweep.
-func (c *controller) handleOrphan(stub *v1.Service, firstSeen time.Time, reported bool) time.Time {
+// stubOf is all that is known of the Service that a load balancer was made for.
+func stubOf(owned providers.Owned) *v1.Service {
+	return &v1.Service{
+		ObjectMeta: metav1.ObjectMeta{Namespace: owned.Namespace, Name: owned.Name, UID: owned.UID},
+		Spec:       v1.ServiceSpec{Type: v1.ServiceTypeLoadBalancer},
+	}
+}
+
+func (c *controller) reportOrphan(stub *v1.Service) {
 	var grace *time.Duration
 	if c.opts.orphans == deleteOrphans {
 		grace = &c.opts.orphanGrace
 	}
-	if !reported {
-		c.record(stub, events.Orphaned(stub.UID, grace))
-	}
-	if grace == nil {
-		return time.Time{}
-	}
-	if due := firstSeen.Add(*grace); due.After(time.Now()) {
-		return due
-	}
-	c.deliver(sighting{service: stub, swept: true, gone: true})
-	return time.Time{}
+	c.record(stub, events.Orphaned(stub.UID, grace))
 }
 
 // accountedFor reports whether a sync already serves or deletes that load balancer.

@@ -63,7 +63,7 @@ func (c *controller) whileServed(e *entry, v view) outward {
 			o.setCondition(verdict{condition.Provisioning, provisioningMessage}, v.rules)
 		}
 	}
-	switch blocker := e.blocker(); {
+	switch blocker := e.blocker(true); {
 	case l.elsewhere():
 		meta.RemoveStatusCondition(&o.conditions, condition.Type)
 		o.ingress = unmarked(o.ingress)

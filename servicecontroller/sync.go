@@ -29,11 +29,12 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 	}
 
 	// This first report puts the finalizer on, and repairs the status without the cloud.
-	l, v, next := c.next(e)
+	v := c.look(e.live)
 	if c.report(ctx, e, v) {
-		l, v, next = c.next(e)
+		v = c.look(e.live)
 	}
 
+	l, next := c.choose(e, v)
 	if !next.due(time.Now()) {
 		c.gate.Leave(key)
 	} else if slot, admitted := c.gate.Enter(key, next.priority); admitted {
@@ -48,10 +49,13 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 		if l.gone && !l.owned && e.live != nil && e.live.ensure.failed() {
 			e.live.ensure = attempt{} // what it lacked, such as an address, may be free now
 		}
-		// The view is the call's own: nodes that changed since will be announced once they settle.
+		// The view stays the call's own, since nodes that changed meanwhile are announced
+		// once they settle. But a rejection changes which Service the nodes go by.
+		if v.wanted && e.live.rejected() {
+			v = c.look(e.live)
+		}
 		c.report(ctx, e, v)
-		next = c.after(e, v)
-		if next.due(time.Now()) {
+		if _, next = c.choose(e, v); next.due(time.Now()) {
 			c.queue.Add(key, schedule.FollowUp)
 		}
 	}
@@ -59,26 +63,6 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 		e.live.nodesChanged = time.Time{}
 	}
 	c.rest(key, e, next)
-}
-
-// next picks the ledger to work on and its step. The view is always the live Service's.
-func (c *controller) next(e *entry) (*ledger, view, step) {
-	var v view
-	if e.live != nil {
-		v = c.look(e.live)
-	}
-	l, s := c.choose(e, v)
-	return l, v, s
-}
-
-// after is the step that follows a call made with view v.
-func (c *controller) after(e *entry, v view) step {
-	// A rejection can change which Service the nodes go by.
-	if e.live != nil && (!v.wanted || e.live.rejected()) {
-		v = c.look(e.live)
-	}
-	_, s := c.choose(e, v)
-	return s
 }
 
 // choose returns the step that is due first among the ledgers of one name.
@@ -93,7 +77,7 @@ func (c *controller) choose(e *entry, live view) (chosen *ledger, next step) {
 			chosen, next = l, s
 		}
 	}
-	if e.live == nil || e.blocker() != nil {
+	if e.live == nil || e.blocker(live.wanted) != nil {
 		return chosen, next
 	}
 	s := decide(e.live, live, now)
@@ -130,6 +114,6 @@ func (c *controller) rest(key types.NamespacedName, e *entry, next step) {
 	c.entries.with(key, false, func(e *entry) { e.summarize(c.scope) })
 	finished := l == nil || !c.scope.wants(l.service) && !l.owned && !l.patch.failed() && len(l.superseded) == 0 && !c.scope.marked(l.service)
 	if finished && len(e.departed) == 0 && !e.overdue.Load() {
-		c.entries.dropIfIdle(key)
+		c.entries.dropIfIdle(key, c.scope)
 	}
 }

@@ -29,8 +29,11 @@ type view struct {
 
 func (v view) starved() bool { return v.set.Eligible.Len() == 0 }
 
-// look also subscribes the Service to changes of its nodes.
+// look also subscribes the Service to changes of its nodes. With no ledger, nothing is wanted.
 func (c *controller) look(l *ledger) view {
+	if l == nil {
+		return view{}
+	}
 	v := view{wanted: !l.gone && c.scope.wants(l.service), held: c.scope.holds(l.service)}
 	if !v.wanted {
 		return v

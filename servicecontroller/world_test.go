@@ -2,6 +2,7 @@ package servicecontroller
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"testing"
@@ -93,6 +94,7 @@ func (w *world) writes() int {
 func (w *world) reason(name string) string { return condition.ReasonOf(w.api.get(name)) }
 
 // story runs a test in a world with the nodes a and b, and no controller yet.
+// Stories are about time and order, which a real API server cannot pin down.
 func story(t *testing.T, tell func(t *testing.T, w *world)) {
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld()
@@ -113,4 +115,18 @@ func (w *world) serving(names ...string) {
 	}
 	w.start()
 	w.pass(time.Minute)
+}
+
+func want[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+func numbered(prefix string, count int) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprintf("%s%03d", prefix, i))
+	}
+	return names
 }
