@@ -16,7 +16,8 @@ func cloneIngress(ingress []v1.LoadBalancerIngress) []v1.LoadBalancerIngress {
 }
 
 // canonical returns a copy in the one order in which status is compared and
-// written, with the API server's default filled in. IPv4 goes before IPv6.
+// written, with the API server's default filled in: IPv4, IPv6, then bare
+// hostnames, because scripts read ingress[0].ip.
 func canonical(ingress []v1.LoadBalancerIngress) []v1.LoadBalancerIngress {
 	ingress = cloneIngress(ingress)
 	for i := range ingress {
@@ -31,6 +32,9 @@ func canonical(ingress []v1.LoadBalancerIngress) []v1.LoadBalancerIngress {
 	slices.SortFunc(ingress, func(a, b v1.LoadBalancerIngress) int {
 		first, _ := netip.ParseAddr(a.IP)
 		second, _ := netip.ParseAddr(b.IP)
+		if first.IsValid() != second.IsValid() {
+			return second.Compare(first) // a missing IP is the least
+		}
 		return cmp.Or(first.Compare(second), cmp.Compare(a.Hostname, b.Hostname))
 	})
 	return ingress
