@@ -27,13 +27,22 @@ func (c *classic) listener(port int32) (*types.ListenerDescription, error) {
 	return nil, refuse("ListenerNotFound", "The load balancer has no listener on port %d", port)
 }
 
+func isSecure(protocol *string) bool {
+	return slices.Contains([]string{"SSL", "HTTPS"}, strings.ToUpper(value(protocol)))
+}
+
 func (c *classic) addListeners(listeners []types.Listener) error {
 	var added []types.ListenerDescription
 	for _, l := range listeners {
 		if _, err := c.listener(l.LoadBalancerPort); err == nil {
 			return refuse("DuplicateListener", "A listener already exists for port %d", l.LoadBalancerPort)
 		}
-		if protocol := strings.ToUpper(*l.Protocol); protocol == "SSL" || protocol == "HTTPS" {
+		for _, other := range slices.Concat(c.ListenerDescriptions, added) {
+			if *other.Listener.InstancePort == *l.InstancePort && isSecure(other.Listener.InstanceProtocol) != isSecure(l.InstanceProtocol) {
+				return refuse("InvalidConfigurationRequest", "Listeners can't talk to InstancePort %d with secure and insecure protocols at the same time", *l.InstancePort)
+			}
+		}
+		if protocol := strings.ToUpper(*l.Protocol); isSecure(&protocol) {
 			if err := checkCertificate(l.SSLCertificateId); err != nil {
 				return err
 			}

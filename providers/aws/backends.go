@@ -108,29 +108,32 @@ func (j *job) addBackend(node *v1.Node, id string, m machine) (reason string) {
 
 // nodeGroup picks the one of an instance's groups that gets the rules. Rules
 // add up across groups, so among several of the cluster's any will do, as long
-// as the choice is stable.
+// as the choice is stable. Among untagged ones, the one that has the rules keeps them.
 func (j *job) nodeGroup(instance string, ids []string) string {
 	tagged := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return j.groups[id] == nil || !j.cluster.marks(j.groups[id].tags) })
 	switch {
 	case len(tagged) > 1:
-		return tagged[max(0, slices.IndexFunc(tagged, func(id string) bool { return j.admitsBalancer(j.groups[id]) }))]
+		return tagged[max(0, slices.IndexFunc(tagged, j.admitsBalancer))]
 	case len(tagged) == 1:
 		return tagged[0]
 	case len(ids) == 1:
 		return ids[0]
 	case len(ids) > 1:
+		if i := slices.IndexFunc(ids, j.admitsBalancer); i >= 0 {
+			return ids[i]
+		}
 		j.leaveUnfinished(providers.NeedsAdmin(fmt.Errorf("node %s has several security groups; tag the one that should admit load balancers with %s",
 			j.nodes.names[instance], clusterTagPrefix+j.cluster.id)))
 	}
 	return ""
 }
 
-func (j *job) admitsBalancer(group *securityGroup) bool {
-	for r, description := range group.rules {
+func (j *job) admitsBalancer(group string) bool {
+	for r, description := range j.groups.rulesOf(group) {
 		if _, balancer := describedFor(description); balancer == j.names.balancer {
 			return true
 		}
-		if slices.Contains(j.access.groups, r.source) || (j.classic != nil && slices.Contains(j.classic.SecurityGroups, r.source)) {
+		if r == groupRule(r.source) && (slices.Contains(j.access.groups, r.source) || (j.classic != nil && slices.Contains(j.classic.SecurityGroups, r.source))) {
 			return true
 		}
 	}

@@ -142,3 +142,29 @@ func TestDualStack(t *testing.T) {
 		wantError(t, w.tryEnsure(annotate(groupless, "ip-address-type=dualstack")), errclass.Permanent, "security group")
 	})
 }
+
+func TestAFullTargetQuotaStillLetsNodesLeave(t *testing.T) {
+	w, s := newWorld(t), nlb(1)
+	w.SetLimits(func(l *fakeaws.Limits) { l.Targets = 2 })
+	w.ensure(s)
+	w.keepServing(s)
+	wantError(t, w.tryUpdate(s, w.nodes[2:]...), errclass.NeedsAdmin, "TooManyTargets")
+	w.want("target i-1", "target i-2")
+
+	wantError(t, w.tryUpdate(s, w.nodes[1:3]...), errclass.NeedsAdmin, "TooManyTargets")
+	w.Settle()
+	w.update(s, w.nodes[1:3]...)
+	w.want("!target i-1", "target i-2", "target i-3")
+}
+
+func TestAListenerWaitsForTargetsInItsNewGroup(t *testing.T) {
+	w, s := newWorld(t), nlb(1)
+	w.ensure(s)
+	w.keepServing(s)
+	newborn := w.addNode(fakeaws.Instance{ID: "i-9", State: "pending"})
+	wantError(t, w.tryEnsure(withUDP(s), newborn), errclass.InProgress)
+	w.PutInstance(fakeaws.Instance{ID: "i-9"})
+	w.wait(settleDelay)
+	w.ensure(s, newborn)
+	w.want("listener TCP_UDP/443", "!targetgroup TCP/30003")
+}

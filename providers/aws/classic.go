@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -85,8 +86,9 @@ func (j *job) planClassic(ctx context.Context) error {
 	if err := j.planEviction(ctx, j.classicEviction(managed)); err != nil {
 		return err
 	}
+	j.planGroupPruning(managed, front)
 	s.planAttributes()
-	j.planGroupPruning(managed, front, s.attached)
+	j.planGroupRetirement(managed, s.attached)
 	return nil
 }
 
@@ -207,6 +209,7 @@ func (s *classicSync) planChanges(ctx context.Context) {
 
 // planSubnets enters new zones first. A zone takes one subnet, so a swap within
 // one must leave before it returns; swaps go zone by zone, and the others keep serving.
+// If AWS refuses the new subnet, the old one is put back.
 func (s *classicSync) planSubnets() {
 	var entering, leaving []string
 	var swaps [][2]string
@@ -226,18 +229,27 @@ func (s *classicSync) planSubnets() {
 	s.planAttachment(entering)
 	for _, swap := range swaps {
 		s.planDetachment(swap[:1])
-		s.planAttachment(swap[1:])
+		s.step(providers.Add, "subnets of "+s.resource(), swap[1], func(ctx context.Context) error {
+			refusal := s.attach(ctx, swap[1:])
+			if refusal == nil {
+				return nil
+			}
+			// A zone that stays empty must be retried, even if the refusal is permanent.
+			return cmp.Or(ignoring(s.attach(ctx, swap[:1]), "InvalidConfigurationRequest"), refusal)
+		})
 	}
 	s.planDetachment(leaving)
 }
 
 func (s *classicSync) planAttachment(subnets []string) {
 	if len(subnets) > 0 {
-		s.step(providers.Add, "subnets of "+s.resource(), listed(subnets), func(ctx context.Context) error {
-			_, err := s.elb.AttachLoadBalancerToSubnets(ctx, &elb.AttachLoadBalancerToSubnetsInput{LoadBalancerName: &s.names.balancer, Subnets: subnets})
-			return err
-		})
+		s.step(providers.Add, "subnets of "+s.resource(), listed(subnets), func(ctx context.Context) error { return s.attach(ctx, subnets) })
 	}
+}
+
+func (s *classicSync) attach(ctx context.Context, subnets []string) error {
+	_, err := s.elb.AttachLoadBalancerToSubnets(ctx, &elb.AttachLoadBalancerToSubnetsInput{LoadBalancerName: &s.names.balancer, Subnets: subnets})
+	return err
 }
 
 func (s *classicSync) planDetachment(subnets []string) {

@@ -65,7 +65,27 @@ func (s *classicSync) isCurrent(want awsspec.Listener) bool {
 	return have.Listener == want && strings.EqualFold(have.certificate, s.withCertificate(want).certificate)
 }
 
+// clashes reports whether AWS refuses to have both: all listeners of a node port must encrypt, or none.
+func (l classicListener) clashes(other awsspec.Listener) bool {
+	encrypts := func(p awsspec.Protocol) bool { return p == awsspec.SSL || p == awsspec.HTTPS }
+	return l.Port != other.Port && l.NodePort == other.NodePort && encrypts(l.Backend) != encrypts(other.Backend)
+}
+
+// planClashRemovals takes out, of the load balancer and of s.have, the old listeners that are in a new one's way.
+func (s *classicSync) planClashRemovals() {
+	var staying []elbtypes.ListenerDescription
+	for _, d := range s.have.ListenerDescriptions {
+		if d.Listener != nil && slices.ContainsFunc(s.spec.Listeners, classicListenerFrom(d.Listener).clashes) {
+			s.planListenerRemoval(classicListenerFrom(d.Listener))
+		} else {
+			staying = append(staying, d)
+		}
+	}
+	s.have.ListenerDescriptions = staying
+}
+
 func (s *classicSync) planListeners() {
+	s.planClashRemovals()
 	for _, listener := range s.spec.Listeners {
 		want := s.withCertificate(listener)
 		switch have, exists := s.listenerAt(want.Port); {
@@ -87,9 +107,13 @@ func (s *classicSync) planListenerRemovals() {
 		}
 		have := classicListenerFrom(d.Listener)
 		if !slices.ContainsFunc(s.spec.Listeners, func(want awsspec.Listener) bool { return want.Port == have.Port }) {
-			s.step(providers.Remove, listenerResource(have.Protocol, have.Port), "", func(ctx context.Context) error { return s.deleteListener(ctx, have.Port) })
+			s.planListenerRemoval(have)
 		}
 	}
+}
+
+func (s *classicSync) planListenerRemoval(have classicListener) {
+	s.step(providers.Remove, listenerResource(have.Protocol, have.Port), "", func(ctx context.Context) error { return s.deleteListener(ctx, have.Port) })
 }
 
 func (s *classicSync) createListener(ctx context.Context, l classicListener) error {

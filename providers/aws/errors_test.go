@@ -166,3 +166,34 @@ func TestARoleWithoutTheOptionalPermissionsStillServes(t *testing.T) {
 	w.ensure(s)
 	w.want("subnet subnet-publicc", "proxy_protocol_v2.enabled=true")
 }
+
+func TestAClassicNodePortMovesBetweenPlainAndSecureListeners(t *testing.T) {
+	for name, move := range map[string]func(ports []v1.ServicePort){
+		"another port": func(ports []v1.ServicePort) { ports[0].Port = 8443 },
+		"a swap": func(ports []v1.ServicePort) {
+			ports[0].NodePort, ports[1].NodePort = ports[1].NodePort, ports[0].NodePort
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, s := newWorld(t), service(1, "ssl-cert="+certificate, "ssl-ports=443,8443", "backend-protocol=ssl")
+			w.ensure(s)
+			move(s.Spec.Ports)
+			w.ensure(s)
+			w.want("to SSL/30002", "!to TCP/30002")
+			w.wantSettled(s)
+		})
+	}
+}
+
+func TestARefusedSubnetCostsAClassicLoadBalancerNoZone(t *testing.T) {
+	w, s := newWorld(t), service(1)
+	w.ensure(s)
+	before := w.Resources()
+	w.AfterCall(func(call fakeaws.Call) {
+		if call.Action == "DetachLoadBalancerFromSubnets" {
+			w.FailCall(1, false)
+		}
+	})
+	wantError(t, w.tryEnsure(annotate(s, "subnets=subnet-privatea,subnet-publicb")), errclass.Transient, "subnets of")
+	w.wantResources(before)
+}

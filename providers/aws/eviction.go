@@ -40,7 +40,7 @@ func (ev *eviction) surplus(ctx context.Context, e ruleEditor, group *securityGr
 		if needed.has(r) || !ev.concerns(group, r, description, released) || e.claimedByOther(ev.names.balancer, group.id, r) {
 			continue
 		}
-		inUse, err := ev.usedByUnknown(ctx, e, present, r)
+		inUse, err := ev.usedByUnknown(ctx, e, group.id, present, r)
 		if err != nil {
 			return nil, err
 		}
@@ -72,7 +72,7 @@ func (ev *eviction) concerns(group *securityGroup, r rule, description string, r
 }
 
 // usedByUnknown reports whether a load balancer without a complete claim relies on r.
-func (ev *eviction) usedByUnknown(ctx context.Context, e ruleEditor, present rules, r rule) (bool, error) {
+func (ev *eviction) usedByUnknown(ctx context.Context, e ruleEditor, group string, present rules, r rule) (bool, error) {
 	unknown := func(balancer string) bool { return balancer != ev.names.balancer && !e.knows(balancer) }
 	admitted := func(balancer string) bool {
 		return slices.Contains(slices.Collect(maps.Values(present)), clientRulePrefix+balancer)
@@ -85,16 +85,47 @@ func (ev *eviction) usedByUnknown(ctx context.Context, e ruleEditor, present rul
 		return slices.ContainsFunc(balancers, func(b elbtypes.LoadBalancerDescription) bool {
 			return unknown(aws.ToString(b.LoadBalancerName)) && slices.Contains(b.SecurityGroups, r.source)
 		}), err
+	case prefix == clientRulePrefix && describer == ev.names.balancer && (ev.final || ev.access.needed.covers(r.from)):
+		return false, nil // a node port belongs to one Service at a time
+	case prefix == clientRulePrefix:
+		return ev.portReachedBy(ctx, unknown, group, r.from)
 	case unknown(describer) && admitted(describer):
 		return true, nil
-	case prefix == clientRulePrefix:
-		return false, nil // a node port belongs to one Service
 	default:
-		groups, err := once(&ev.allTargetGroups, func() ([]targetGroup, error) { return ev.targetGroups.get(ctx, fresh) })
+		groups, err := ev.targetGroupsInVPC(ctx)
 		return slices.ContainsFunc(groups, func(g targetGroup) bool {
 			return g.probedPort() == r.from && slices.ContainsFunc(g.balancers, func(b string) bool { return unknown(b) && (b == describer || admitted(b)) })
 		}), err
 	}
+}
+
+func (ev *eviction) targetGroupsInVPC(ctx context.Context) ([]targetGroup, error) {
+	return once(&ev.allTargetGroups, func() ([]targetGroup, error) { return ev.targetGroups.get(ctx, fresh) })
+}
+
+// portReachedBy reports whether a matching load balancer leads to this port of
+// an instance in group. A node port that has passed to another Service keeps
+// the rule, and the description, of the first.
+func (ev *eviction) portReachedBy(ctx context.Context, match func(balancer string) bool, group string, port int32) (bool, error) {
+	targetGroups, err := ev.targetGroupsInVPC(ctx)
+	if err != nil {
+		return false, err
+	}
+	var instances []string
+	for _, g := range targetGroups {
+		if !g.byInstance || g.port != port || !slices.ContainsFunc(g.balancers, match) {
+			continue
+		}
+		p, err := ev.readPool(ctx, g)
+		if err != nil {
+			return false, err
+		}
+		for t := range p.members {
+			instances = append(instances, t.instance)
+		}
+	}
+	machines, err := ev.machines.lookUp(ctx, instances, aged)
+	return slices.ContainsFunc(machines, func(m machine) bool { return slices.Contains(m.groups, group) }), err
 }
 
 // idleMTURules are those whose CIDR no remaining client rule has.

@@ -117,7 +117,9 @@ func (s *networkSync) planNewListener(want awsspec.Listener) {
 func (s *networkSync) planListenerChange(have v2types.Listener, want awsspec.Listener) {
 	var changed differences
 	differ(&changed, "protocol", awsspec.Protocol(have.Protocol), want.Protocol)
-	if p := s.behind[want.Port]; p.arn == "" || p.arn != forwardsTo(have) {
+	p := s.behind[want.Port]
+	moves := p.arn == "" || p.arn != forwardsTo(have)
+	if moves {
 		changed = append(changed, "to "+p.resource)
 	}
 	policy := cmp.Or(s.spec.TLSPolicy, aws.ToString(have.SslPolicy), defaultTLSPolicy)
@@ -133,6 +135,9 @@ func (s *networkSync) planListenerChange(have v2types.Listener, want awsspec.Lis
 		return
 	}
 	s.step(providers.Modify, listenerResource(awsspec.Protocol(have.Protocol), want.Port), changed.String(), func(ctx context.Context) error {
+		if moves && s.nodes.holdOld && len(p.members) == 0 {
+			return cmp.Or(s.unfinished, inProgress("waiting for a node that can be a target of %s", p.resource))
+		}
 		input := &elbv2.ModifyListenerInput{ListenerArn: have.ListenerArn, Port: &want.Port, Protocol: v2types.ProtocolEnum(want.Protocol), DefaultActions: s.forward(want)}
 		if want.Secure() {
 			input.Certificates, input.SslPolicy = []v2types.Certificate{{CertificateArn: &s.spec.Certificate}}, &policy

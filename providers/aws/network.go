@@ -76,11 +76,12 @@ func (j *job) planNetwork(ctx context.Context) error {
 	if err := j.planEviction(ctx, &eviction{job: j}); err != nil {
 		return err
 	}
+	j.planGroupPruning(managed, front)
 	for _, group := range unused {
 		j.planTargetGroupDeletion(group)
 	}
 	s.planAttributes()
-	j.planGroupPruning(managed, front, s.attached)
+	j.planGroupRetirement(managed, s.attached)
 	return nil
 }
 

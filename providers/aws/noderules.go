@@ -14,32 +14,34 @@ import (
 
 func nodeRulesOf(group string) string { return "rules of node security group " + group }
 
-// planAdmission adds the rules of j.access, as it is when the step runs.
 func (j *job) planAdmission() {
-	if j.config.Global.DisableSecurityGroupIngress {
-		return
-	}
 	for _, id := range j.nodes.groups {
 		if missing := j.access.missingFrom(j.groups.rulesOf(id)); len(missing) > 0 {
 			j.announce(providers.Add, nodeRulesOf(id), missing.String())
 		}
 	}
-	j.quietly(func(ctx context.Context) error {
-		return j.firewall.edit(ctx, func(e ruleEditor) error {
-			// Until eviction the claim covers the old rules too.
-			needs, earlier := j.neededRules(), e.claims[j.names.balancer]
-			for id, old := range earlier.needs {
-				needs[id] = needs[id].without(nil)
-				maps.Copy(needs[id], old)
+	j.quietly(j.admit)
+}
+
+// admit adds the rules of j.access, as it is when the step runs.
+func (j *job) admit(ctx context.Context) error {
+	if j.config.Global.DisableSecurityGroupIngress {
+		return nil
+	}
+	return j.firewall.edit(ctx, func(e ruleEditor) error {
+		// Until eviction the claim covers the old rules too.
+		needs, earlier := j.neededRules(), e.claims[j.names.balancer]
+		for id, old := range earlier.needs {
+			needs[id] = needs[id].without(nil)
+			maps.Copy(needs[id], old)
+		}
+		e.claims[j.names.balancer] = claim{needs, earlier.complete, j.now()}
+		for _, id := range j.nodes.groups {
+			if err := e.grant(ctx, id, j.access.missingFrom(e.view.rulesOf(id))); err != nil {
+				return err
 			}
-			e.claims[j.names.balancer] = claim{needs, earlier.complete, j.now()}
-			for _, id := range j.nodes.groups {
-				if err := e.grant(ctx, id, j.access.missingFrom(e.view.rulesOf(id))); err != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		}
+		return nil
 	})
 }
 

@@ -213,3 +213,66 @@ func TestAStrayTargetGroupIsSweptUpAfterARestart(t *testing.T) {
 	w.restart(owner)
 	w.wantWrites(func() { w.ensure(s) }, "DeleteTargetGroup")
 }
+
+func TestASecondUntaggedGroupCostsANodeNoRule(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w, s := newWorld(t), newService(1)
+		w.PutGroup("sg-plain1", nil)
+		w.PutGroup("sg-plain2", nil)
+		node := w.addNode(fakeaws.Instance{ID: "i-9", Groups: []string{"sg-plain2"}})
+		w.ensure(s, node)
+		w.keepServing(s)
+		w.PutInstance(fakeaws.Instance{ID: "i-9", Groups: []string{"sg-plain1", "sg-plain2"}})
+		w.wait(aged)
+		w.wantWrites(func() { w.update(s, node) })
+		w.restart(owner)
+		w.wantSettled(s, node)
+	})
+}
+
+func TestSourceRangesNarrowEvenIfAccessLogsFail(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w, s := newWorld(t, "NLBSecurityGroupMode = Managed"), newService(1)
+		w.ensure(s)
+		w.Deny("elasticloadbalancing:ModifyLoadBalancerAttributes")
+		annotate(s, "access-log-enabled=true", "access-log-s3-bucket-name=logs")
+		wantError(t, w.tryEnsure(restricted(s, "192.0.2.0/24")), errclass.NeedsAdmin)
+		w.want("80-80 from 192.0.2.0/24", "!"+everyoneV4)
+	})
+}
+
+func TestANodePortsRuleFollowsItToAnotherService(t *testing.T) {
+	// Both sync at once, so the rule keeps the giver's description.
+	handOver := func(t *testing.T) (w *world, giver, taker *v1.Service) {
+		w, giver, taker = newWorld(t), nlb(1), nlb(2)
+		w.ensure(giver)
+		giver.Spec.Ports[1].NodePort, taker.Spec.Ports[1].NodePort = 31000, giver.Spec.Ports[1].NodePort
+		w.ensure(taker)
+		w.keepServing(taker)
+		w.ensure(giver)
+		return w, giver, taker
+	}
+	t.Run("a restart does not revoke it", func(t *testing.T) {
+		w, giver, _ := handOver(t)
+		w.restart(owner)
+		w.wantSettled(giver)
+	})
+	t.Run("it goes with the taker", func(t *testing.T) {
+		w, giver, taker := handOver(t)
+		w.delete(giver)
+		w.wait(2 * aged)
+		w.AfterCall(nil)
+		w.delete(taker)
+		w.wantResources(w.empty)
+	})
+}
+
+func TestAFullRuleQuotaDoesNotKeepNewNodesOut(t *testing.T) {
+	w, s := newWorld(t), nlb(1)
+	w.ensure(s)
+	w.SetLimits(func(l *fakeaws.Limits) { l.RulesPerGroup = 3 })
+	w.keepServing(s)
+	wantError(t, w.tryEnsure(restricted(s, "192.0.2.0/24")), errclass.NeedsAdmin, "rules per security group")
+	wantError(t, w.tryUpdate(s, w.nodes[2]), errclass.NeedsAdmin, "rules per security group")
+	w.want("target i-3", "target i-1")
+}

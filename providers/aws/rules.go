@@ -57,6 +57,11 @@ func (rs rules) has(r rule) bool {
 	return present
 }
 
+// covers reports whether any rule is for port.
+func (rs rules) covers(port int32) bool {
+	return len(rs.where(func(r rule, _ string) bool { return r.from == port })) > 0
+}
+
 // where returns the rules that match.
 func (rs rules) where(match func(r rule, description string) bool) rules {
 	matching := rules{}

@@ -129,23 +129,29 @@ func (j *job) createGroup(ctx context.Context, name string, id *string) error {
 	return err
 }
 
-// planGroupPruning leaves the managed group with the wanted rules only, or
-// deletes it if it is not among the attached.
-func (j *job) planGroupPruning(group *securityGroup, wanted rules, attached []string) {
-	switch {
-	case group == nil || j.checkOwner(group.resource(), group.tags) != nil:
-	case !slices.Contains(attached, group.id):
-		// One that cloud-provider-aws let go of is not for adoption to delete.
-		if group.tags[serviceUIDTag] != "" || slices.Contains(j.attachedGroups(), group.id) {
-			j.planGroupDeletion(group)
-		}
-	case wanted != nil:
-		if extra := group.rules.without(wanted); len(extra) > 0 {
-			j.announce(providers.Remove, "rules of "+group.resource(), extra.String())
-			j.quietly(func(ctx context.Context) error {
-				return j.firewall.edit(ctx, func(e ruleEditor) error { return e.revoke(ctx, group.id, extra) })
-			})
-		}
+// planGroupPruning leaves the managed group with the wanted rules only. These
+// are nil if it is not used. It shuts clients out, so it precedes the steps
+// that may fail for long, such as access logs.
+func (j *job) planGroupPruning(group *securityGroup, wanted rules) {
+	if group == nil || wanted == nil {
+		return
+	}
+	if extra := group.rules.without(wanted); len(extra) > 0 {
+		j.announce(providers.Remove, "rules of "+group.resource(), extra.String())
+		j.quietly(func(ctx context.Context) error {
+			return j.firewall.edit(ctx, func(e ruleEditor) error { return e.revoke(ctx, group.id, extra) })
+		})
+	}
+}
+
+// planGroupRetirement deletes the managed group if it is not among the attached.
+func (j *job) planGroupRetirement(group *securityGroup, attached []string) {
+	if group == nil || slices.Contains(attached, group.id) || j.checkOwner(group.resource(), group.tags) != nil {
+		return
+	}
+	// One that cloud-provider-aws let go of is not for adoption to delete.
+	if group.tags[serviceUIDTag] != "" || slices.Contains(j.attachedGroups(), group.id) {
+		j.planGroupDeletion(group)
 	}
 }
 

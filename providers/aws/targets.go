@@ -114,12 +114,16 @@ func (j *job) register(ctx context.Context, p *pool, targets []target) error {
 		}
 		return err
 	}, badTargetCodes...)
+	served := slices.ContainsFunc(j.nodes.running, func(id string) bool { return p.members.Has(target{id, p.port}) })
+	if hasCode(err, "TooManyTargets") && served {
+		// The targets that are about to leave may be what fills the quota.
+		j.leaveUnfinished(fmt.Errorf("%s targets of %s: %w", providers.Add, p.resource, explain(err)))
+		return nil
+	}
 	if err != nil || len(refused) == 0 {
 		return err
 	}
-	if !slices.ContainsFunc(j.nodes.running, func(id string) bool { return p.members.Has(target{id, p.port}) }) {
-		j.nodes.holdOld = true
-	}
+	j.nodes.holdOld = j.nodes.holdOld || !served
 	return j.noteRefused(ctx, refused)
 }
 

@@ -9,6 +9,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/spec/awsspec"
 )
 
@@ -33,7 +34,7 @@ func (j *job) planUpdate(ctx context.Context, nodes []*v1.Node) error {
 		}
 	}
 	if !rulesHold {
-		j.planAdmission()
+		j.quietly(func(ctx context.Context) error { return j.goOnWithoutRules(j.admit(ctx)) })
 	}
 	j.planRegistration()
 	j.planDeregistration()
@@ -41,6 +42,16 @@ func (j *job) planUpdate(ctx context.Context, nodes []*v1.Node) error {
 		return nil
 	}
 	return j.planEviction(ctx, j.classicEviction(j.managedGroup(awsspec.Classic)))
+}
+
+// goOnWithoutRules lets new nodes in while rules are refused for long, as by a
+// full quota: those in a group that has the earlier rules can serve at once.
+func (j *job) goOnWithoutRules(err error) error {
+	if errclass.Of(err) != errclass.NeedsAdmin {
+		return err
+	}
+	j.nodes.holdOld, j.unfinished = true, err
+	return nil
 }
 
 // observeBackends works from the load balancer as it is, so that it keeps
