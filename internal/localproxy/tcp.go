@@ -85,9 +85,9 @@ func (l *tcpListener) dial(client netip.Addr) *net.TCPConn {
 		if !ok {
 			break
 		}
-		dialer := net.Dialer{Timeout: dialTimeout}
-		if node, err := dialer.DialTCP(context.Background(), "tcp4", netip.AddrPort{}, target); err == nil {
-			return node
+		// Dialer.DialTCP binds first, and so runs out of local ports at a high rate.
+		if node, err := net.DialTimeout("tcp4", target.String(), dialTimeout); err == nil {
+			return node.(*net.TCPConn)
 		}
 		refused = append(refused, target.Addr())
 	}
