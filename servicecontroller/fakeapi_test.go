@@ -25,6 +25,7 @@ type fakeAPI struct {
 	version  int
 	services map[string]*v1.Service
 	nodes    map[string]*v1.Node
+	latency  time.Duration
 	patches  int
 	faults   []fault
 	// onWrite sees each Service that a patch produces.
@@ -37,7 +38,7 @@ type fakeAPI struct {
 }
 
 func newFakeAPI() *fakeAPI {
-	return &fakeAPI{services: map[string]*v1.Service{}, nodes: map[string]*v1.Node{}, onWrite: func(*v1.Service) {}}
+	return &fakeAPI{latency: 5 * time.Millisecond, services: map[string]*v1.Service{}, nodes: map[string]*v1.Node{}, onWrite: func(*v1.Service) {}}
 }
 
 func (a *fakeAPI) get(name string) *v1.Service {
@@ -200,7 +201,7 @@ func (a *fakeAPI) patchCount() int {
 }
 
 func (a *fakeAPI) patchStatus(ctx context.Context, key types.NamespacedName, patch []byte) (*v1.Service, error) {
-	time.Sleep(5 * time.Millisecond)
+	time.Sleep(a.latency)
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := ctx.Err(); err != nil {

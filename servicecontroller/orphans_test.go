@@ -92,3 +92,13 @@ func TestUndeletableOrphanDoesNotHoldUpItsSuccessorsDeletion(t *testing.T) {
 		want(t, "gone", w.api.get("web") == nil, true)
 	})
 }
+
+func TestSweepThatEndsDuringTheFinalizerPatchStillGoesFirst(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.able, w.api.latency = true, 2*callLatency
+		w.cloud.balancers["earlier"] = balancer{name: "web"}
+		w.serving("web")
+		calls := w.cloud.callsOf("ensure", "delete")
+		want(t, "calls", fmt.Sprint(len(calls), calls[0].operation), "2delete")
+	})
+}

@@ -107,7 +107,7 @@ func (c *controller) patchFailed(ctx context.Context, l *ledger, err error) (led
 		c.record(l.service, events.SyncFailed(l.ensure.class, l.ensure.cause))
 		return true
 	default:
-		c.record(l.service, events.PatchFailed(l.patch.cause))
+		c.record(l.service, events.PatchFailed(l.patch.cause, apierrors.IsForbidden(err)))
 	}
 	return false
 }

@@ -106,9 +106,12 @@ func DeleteFailed(class errclass.Class, cause, why string) Event {
 }
 
 // PatchFailed reports that the API server refused the finalizer or the status.
-func PatchFailed(cause string) Event {
-	return syncFailed.say("Error writing the Service's status: " + cause +
-		". It is retried with backoff; the controller needs patch on services/status.")
+func PatchFailed(cause string, forbidden bool) Event {
+	text := "Error writing the Service's status: " + cause + ". It is retried with backoff"
+	if forbidden {
+		text += "; the controller needs patch on services/status"
+	}
+	return syncFailed.say(text + ".")
 }
 
 // Drifted reports a change made outside Kubernetes.
