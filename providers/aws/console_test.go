@@ -52,10 +52,10 @@ func incumbentTags(s *v1.Service) tags {
 }
 
 // makeAsIncumbent builds a plain NLB for the first two nodes, with these tags on its parts.
-func (w *world) makeAsIncumbent(s *v1.Service, t tags) {
+func (w *world) makeAsIncumbent(s *v1.Service, t tags, groups ...string) {
 	client, names := w.balancers.elbv2, namesOf(clusterName, s)
 	w.console(client.CreateLoadBalancer(w.ctx(), &elbv2.CreateLoadBalancerInput{
-		Name: &names.balancer, Type: "network", Tags: t.forV2(), SubnetMappings: []v2types.SubnetMapping{{SubnetId: new("subnet-publica")}},
+		Name: &names.balancer, Type: "network", SecurityGroups: groups, Tags: t.forV2(), SubnetMappings: []v2types.SubnetMapping{{SubnetId: new("subnet-publica")}},
 	}))
 	nodeRules := rules{mtuRule(everyoneV4): mtuRuleDescription}
 	for _, port := range s.Spec.Ports {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -111,7 +112,9 @@ func (s *networkSync) planSecurityGroups(ctx context.Context, managed *securityG
 	useManaged := s.config.managedGroups || s.dualStack
 	if s.network != nil {
 		s.attached = slices.Clone(s.network.SecurityGroups)
-		useManaged = len(s.attached) > 0 && (s.config.managedGroups || (managed != nil && slices.Contains(s.attached, managed.id)))
+		// Outside Managed mode, cloud-provider-aws leaves even its own group to the user.
+		ours := managed != nil && managed.tags[serviceUIDTag] != "" && slices.Contains(s.attached, managed.id)
+		useManaged = len(s.attached) > 0 && (s.config.managedGroups || ours)
 	}
 	switch own := s.spec.SecurityGroups; {
 	case len(own) > 0 && useManaged && s.config.managedGroups:
@@ -127,7 +130,24 @@ func (s *networkSync) planSecurityGroups(ctx context.Context, managed *securityG
 		warnf(ctx, "source ranges do not hold for clients whose address the load balancer replaces (IPv6 clients, or all without %s), since it has no security group", awsspec.PreserveClientIP)
 	}
 	s.access = s.accessFrom(s.placement.all())
+	s.warnIfShutOut(ctx)
 	return front, err
+}
+
+// warnIfShutOut tells of nodes that see only the load balancer's own addresses, and do not admit them.
+func (s *networkSync) warnIfShutOut(ctx context.Context) {
+	if s.spec.TargetAttributes[awsspec.PreserveClientIP] != "false" || len(s.spec.SourceRanges) == 0 || s.config.Global.DisableSecurityGroupIngress {
+		return
+	}
+	for _, sub := range s.placement.all() {
+		inRanges := slices.ContainsFunc(s.spec.SourceRanges, func(p netip.Prefix) bool { return p.Bits() <= sub.cidr.Bits() && p.Overlaps(sub.cidr) })
+		closed := func(l awsspec.Listener) bool {
+			return !s.access.needed.has(portRule("tcp", l.NodePort, sub.cidr.String()))
+		}
+		if !inRanges && slices.ContainsFunc(s.spec.Listeners, closed) {
+			warnf(ctx, "without %s, traffic reaches the nodes from the load balancer's subnet %s, which they do not admit; add it to the source ranges", awsspec.PreserveClientIP, sub.cidr)
+		}
+	}
 }
 
 func (s *networkSync) accessFrom(subnets []subnet) access {

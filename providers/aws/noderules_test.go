@@ -276,3 +276,15 @@ func TestAFullRuleQuotaDoesNotKeepNewNodesOut(t *testing.T) {
 	wantError(t, w.tryUpdate(s, w.nodes[2]), errclass.NeedsAdmin, "rules per security group")
 	w.want("target i-3", "target i-1")
 }
+
+func TestSourceRangesThatShutOutTheLoadBalancerAreWarnedOf(t *testing.T) {
+	w := newWorld(t, "NLBSecurityGroupMode = Managed")
+	const replaced = "target-group-attributes=preserve_client_ip.enabled=false"
+	w.plan(restricted(nlb(1, replaced), "192.0.2.0/24"))
+	w.plan(restricted(local(nlb(1, replaced)), "10.0.0.0/16"))
+	if len(w.warnings) > 0 {
+		t.Errorf("warnings for Services that work: %q", w.warnings)
+	}
+	w.plan(restricted(local(nlb(1, replaced)), "192.0.2.0/24"))
+	w.wantWarning("subnet 10.0.1.0/24, which they do not admit")
+}

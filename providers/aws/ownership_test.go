@@ -45,6 +45,18 @@ func TestAdoptionBringsNoIgnoredSettingToLife(t *testing.T) {
 	w.wantResources(w.empty)
 }
 
+func TestOutsideManagedModeAdoptionLeavesAnNLBsGroupsAlone(t *testing.T) {
+	w, s := newWorld(t), nlb(1)
+	formerlyManaged := namesOf(clusterName, s).securityGroup(awsspec.Network)
+	w.PutGroup(formerlyManaged, map[string]string{fakeaws.ClusterTag: "owned"})
+	w.PutGroup("sg-partners", nil)
+	w.authorize(formerlyManaged, rules{portRule("tcp", 443, "192.0.2.0/24"): "by hand"})
+	w.makeAsIncumbent(s, incumbentTags(s), formerlyManaged, "sg-partners")
+	w.wantWrites(func() { w.ensure(s) }, "AddTags", "AddTags", "AddTags")
+	w.delete(s)
+	w.want("!" + formerlyManaged)
+}
+
 func TestALoadBalancerWithNoRoomForTagsStillServes(t *testing.T) {
 	w, s := newWorld(t), nlb(1)
 	full := incumbentTags(s)
