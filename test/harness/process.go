@@ -16,7 +16,7 @@ import (
 // loopbackEnv keeps the cloud SDKs off the network unless a test says where to go.
 var loopbackEnv = []string{
 	"AWS_EC2_METADATA_DISABLED=true", "AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test",
-	"AWS_ENDPOINT_URL=http://127.0.0.1:1", "GCE_METADATA_HOST=127.0.0.1:1",
+	"AWS_ENDPOINT_URL=http://127.0.0.1:1", "AWS_ENDPOINT_URL_STS=http://127.0.0.1:1", "GCE_METADATA_HOST=127.0.0.1:1",
 	"KUBERNETES_SERVICE_HOST=", // in a Pod, a daemon would ask the surrounding cluster who its clients are
 }
 
