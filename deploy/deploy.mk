@@ -16,8 +16,8 @@ manifests: ## Generate deploy/manifests from the chart
 
 test-deploy: $(if $(shell command -v promtool),,.tools/promtool/bin/promtool) ## Test the chart, its roles, the alerts and the dashboard
 	assets=$$(scripts/control-plane); helm=$$(scripts/tool helm kubernetes-helm); promtool=$$(scripts/tool promtool); \
-	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets PATH="$$helm:$$promtool:$$PATH" go test -count=1 -tags deploy -timeout 20m ./test/deploy/
+	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets PATH="$$helm:$$promtool:$$PATH" $(GO_TEST) -count=1 -tags deploy -timeout 20m ./test/deploy/
 
 test-release: ## Test go install and make dist, for this machine's platform
 	assets=$$(scripts/control-plane); helm=$$(scripts/tool helm kubernetes-helm); \
-	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets PATH="$$helm:$$PATH" go test -count=1 -tags release -timeout 20m ./test/release/
+	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets PATH="$$helm:$$PATH" $(GO_TEST) -count=1 -tags release -timeout 20m ./test/release/
