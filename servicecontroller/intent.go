@@ -32,7 +32,7 @@ func essence(service *v1.Service) *v1.Service {
 		delete(kept.Annotations, key)
 	}
 	kept.Spec.LoadBalancerSourceRanges = slices.Sorted(slices.Values(service.Spec.LoadBalancerSourceRanges))
-	kept.Spec.ExternalIPs = slices.Sorted(slices.Values(service.Spec.ExternalIPs)) //nolint:staticcheck // deprecated, but still served
+	kept.Spec.ExternalIPs = slices.Sorted(slices.Values(service.Spec.ExternalIPs))
 	return kept
 }
 

@@ -113,7 +113,7 @@ func (c *controller) patchFailed(ctx context.Context, l *ledger, err error) (led
 }
 
 func invalidField(err error, prefix string) bool {
-	status, ok := err.(apierrors.APIStatus) //nolint:errorlint // client-go returns it bare
+	status, ok := err.(apierrors.APIStatus)
 	if !ok || !apierrors.IsInvalid(err) || status.Status().Details == nil {
 		return false
 	}

@@ -40,7 +40,7 @@ func StartControlPlane(assets, dir string, flags map[string]string) (_ *ControlP
 	}
 	c.plane.Etcd = &envtest.Etcd{Path: filepath.Join(assets, "etcd"), DataDir: data, Out: c.log, Err: c.log, StartTimeout: startTimeout}
 	c.plane.APIServer = &envtest.APIServer{Path: filepath.Join(assets, "kube-apiserver"), CertDir: certs, Out: c.log, Err: c.log, StartTimeout: startTimeout}
-	c.plane.APIServer.SecureServing.Address = "127.0.0.1"
+	c.plane.APIServer.Address = "127.0.0.1"
 	args := c.plane.APIServer.Configure().
 		Set("advertise-address", "127.0.0.1").
 		Set("endpoint-reconciler-type", "none").
