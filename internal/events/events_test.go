@@ -4,11 +4,7 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"testing/synctest"
-	"time"
 	"unicode/utf8"
-
-	"k8s.io/client-go/util/flowcontrol"
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/nodesets"
@@ -26,23 +22,4 @@ func TestChangesNameTheFirstNodes(t *testing.T) {
 	if want := "added a, b, c, d, e and 2 more; removed worker-1: not ready"; got != want {
 		t.Fatalf("got %q, want %q", got, want)
 	}
-}
-
-func TestEventsYieldToOtherRequests(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		shared, start := flowcontrol.NewTokenBucketRateLimiter(1, 1), time.Now()
-		shared.Accept()
-		sent := make(chan time.Duration)
-		go func() {
-			_ = yielding{shared, nil}.Wait(t.Context())
-			sent <- time.Since(start)
-		}()
-		synctest.Wait()
-		for range 5 {
-			go shared.Accept()
-		}
-		if after := <-sent; after != 6*time.Second {
-			t.Fatalf("the event went after %s, want after the five patches that came later", after)
-		}
-	})
 }

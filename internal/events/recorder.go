@@ -13,13 +13,24 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// component is the stock controller's, so that filters on the source keep working.
-const component = "service-controller"
+const (
+	// component is the stock controller's, so that filters on the source keep working.
+	component = "service-controller"
+	// maxBacklog holds the events of 10,000 Services that are all made at once.
+	maxBacklog = 30_000
+	// handedOver is safely under the 1,000 queued events past which client-go drops them.
+	handedOver = 500
+)
 
 // Recorder logs each event once and sends it to the API server.
 type Recorder struct {
-	logger   klog.Logger
-	recorder record.EventRecorder
+	logger  klog.Logger
+	backlog chan *pending
+}
+
+type pending struct {
+	service v1.ObjectReference
+	Event
 }
 
 // NewRecorder records until ctx ends. It shares config's rate limiter, and takes
@@ -33,20 +44,52 @@ func NewRecorder(ctx context.Context, config *rest.Config) (*Recorder, error) {
 	if err != nil {
 		return nil, err
 	}
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
-		// A budget for each reason, so that progress cannot crowd out the outcome.
-		SpamKeyFunc: func(event *v1.Event) string { return string(event.InvolvedObject.UID) + event.Reason },
-		BurstSize:   100,
-		QPS:         0.1,
-	}))
-	broadcaster.StartRecordingToSink(&corev1.EventSinkImpl{Interface: client.Events("")})
-	return &Recorder{klog.FromContext(ctx), broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: component})}, nil
+	return recordTo(ctx, &corev1.EventSinkImpl{Interface: client.Events("")}), nil
 }
 
-// Record never blocks.
+func recordTo(ctx context.Context, sink record.EventSink) *Recorder {
+	queued := make(chan struct{}, handedOver)
+	broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{
+		SpamKeyFunc: func(event *v1.Event) string {
+			<-queued // the one hook that sees every event leave client-go's queue, sent or not
+			// A budget for each reason, so that progress cannot crowd out the outcome.
+			return string(event.InvolvedObject.UID) + event.Reason
+		},
+		BurstSize: 100,
+		QPS:       0.1,
+	}))
+	broadcaster.StartRecordingToSink(sink)
+	r := &Recorder{klog.FromContext(ctx), make(chan *pending, maxBacklog)}
+	go r.handOver(ctx, broadcaster.NewRecorder(scheme.Scheme, v1.EventSource{Component: component}), queued)
+	return r
+}
+
+func (r *Recorder) handOver(ctx context.Context, recorder record.EventRecorder, queued chan<- struct{}) {
+	for {
+		select {
+		case queued <- struct{}{}:
+		case <-ctx.Done():
+			return
+		}
+		select {
+		case next := <-r.backlog:
+			recorder.Event(&next.service, next.Reason.Type, next.Reason.Name, next.Message)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// Record never blocks. An event that finds the backlog full is only logged.
 func (r *Recorder) Record(service *v1.Service, event Event) {
 	r.logger.Info(event.Message, "service", klog.KObj(service), "type", event.Reason.Type, "reason", event.Reason.Name)
-	r.recorder.Event(service, event.Reason.Type, event.Reason.Name, event.Message)
+	select {
+	case r.backlog <- &pending{v1.ObjectReference{
+		APIVersion: "v1", Kind: "Service", Namespace: service.Namespace, Name: service.Name,
+		UID: service.UID, ResourceVersion: service.ResourceVersion,
+	}, event}:
+	default:
+	}
 }
 
 // yielding never reserves a token, so every caller that does goes first.
