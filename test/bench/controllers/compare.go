@@ -20,7 +20,8 @@ type startUp struct {
 
 // comparison is what is measured of each controller at the full size.
 type comparison struct {
-	Start             startUp
+	StartCPUSeconds   []float64 // of each start; the other figures are of the last
+	MadeSeconds       float64
 	JoinCPUSeconds    float64
 	JoinCalls         int
 	PeakMiB           float64
@@ -80,8 +81,24 @@ func (b *bench) startUp(ctx context.Context, who controller, at size, latency ti
 	return startUp{idle.cpu, made.Sub(m.started).Seconds(), idle.peakMiB, idle.APIWrites}, err
 }
 
+// repeatStart returns the CPU of each start. One would mislead: the stock
+// controller's depends on a race, and falls into two groups far apart.
+func (b *bench) repeatStart(ctx context.Context, who controller, at size, times int) (seconds []float64, err error) {
+	for range times {
+		start, err := b.startUp(ctx, who, at, b.Latency, nil)
+		if err != nil {
+			return nil, err
+		}
+		seconds = append(seconds, start.CPUSeconds)
+	}
+	return seconds, nil
+}
+
 func (b *bench) compare(ctx context.Context, who controller) (c comparison, err error) {
-	c.Start, err = b.startUp(ctx, who, b.Compared, b.Latency, func(m *manager) error {
+	if c.StartCPUSeconds, err = b.repeatStart(ctx, who, b.Compared, b.Starts-1); err != nil {
+		return c, err
+	}
+	last, err := b.startUp(ctx, who, b.Compared, b.Latency, func(m *manager) error {
 		before, err := m.read()
 		if err != nil {
 			return err
@@ -96,6 +113,7 @@ func (b *bench) compare(ctx context.Context, who controller) (c comparison, err 
 	if err != nil {
 		return c, err
 	}
+	c.StartCPUSeconds, c.MadeSeconds = append(c.StartCPUSeconds, last.CPUSeconds), last.MadeSeconds
 	if c.RestartWrites, err = b.writesOnRestart(ctx, who); err != nil {
 		return c, err
 	}

@@ -32,7 +32,7 @@ type results struct {
 
 type point struct {
 	Size       size
-	CPUSeconds float64
+	CPUSeconds []float64 // of each start
 }
 
 type bench struct {
@@ -117,9 +117,9 @@ func (b *bench) runScenarios(ctx context.Context, r *results) error {
 	if b.runs(sweepScenario) {
 		for _, at := range b.sweepSizes {
 			steps = append(steps, func(who controller) error {
-				result, err := b.startUp(ctx, who, at, b.Latency, nil)
+				seconds, err := b.repeatStart(ctx, who, at, b.Starts)
 				if err == nil {
-					r.Sweep[who] = append(r.Sweep[who], point{at, result.CPUSeconds})
+					r.Sweep[who] = append(r.Sweep[who], point{at, seconds})
 				}
 				return err
 			})

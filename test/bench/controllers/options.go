@@ -31,6 +31,7 @@ type Settings struct {
 	Workers, QPS int
 	Latency      time.Duration
 	Compared     size
+	Starts       int
 
 	Throttled      size
 	CallsPerSecond int
@@ -68,6 +69,7 @@ func parseOptions() (*options, error) {
 	sizeFlag(&o.Throttled, "throttle-size", "size of the throttled run")
 	sizeFlag(&o.Base, "base-size", "size that the large run's CPU is set against")
 	sizeFlag(&o.Large, "large-size", "size of the large run")
+	flag.IntVar(&o.Starts, "starts", 5, "starts of each controller at each size")
 	flag.IntVar(&o.Workers, "workers", 16, "--concurrent-service-syncs")
 	flag.IntVar(&o.QPS, "qps", 500, "--kube-api-qps and --kube-api-burst")
 	flag.IntVar(&o.CallsPerSecond, "calls-per-second", 10, "what the throttling cloud allows")
@@ -77,7 +79,7 @@ func parseOptions() (*options, error) {
 	flag.DurationVar(&o.ThrottleLimit, "throttle-limit", 90*time.Second, "longest wait for a throttled controller")
 	flag.DurationVar(&o.IdleWindow, "idle", time.Minute, "how long the large run idles")
 	flag.DurationVar(&o.ChurnLimit, "churn-limit", 10*time.Minute, "time after which the churn stops short")
-	flag.DurationVar(&o.timeout, "timeout", 30*time.Minute, "limit on the whole run")
+	flag.DurationVar(&o.timeout, "timeout", time.Hour, "limit on the whole run")
 	flag.BoolVar(&o.profile, "profile", false, "save CPU and heap profiles of each phase, which disturbs the figures")
 	flag.StringVar(&o.assets, "assets", "", "folder with etcd and kube-apiserver")
 	flag.StringVar(&o.program, "manager", "bin/bench/manager", "the built test/bench/manager")
@@ -89,8 +91,8 @@ func parseOptions() (*options, error) {
 	switch {
 	case flag.NArg() > 0:
 		return nil, fmt.Errorf("unexpected argument %q", flag.Arg(0))
-	case min(o.Workers, o.QPS, o.CallsPerSecond, o.Churn) < 1:
-		return nil, errors.New("-workers, -qps, -calls-per-second and -churn must be positive")
+	case min(o.Starts, o.Workers, o.QPS, o.CallsPerSecond, o.Churn) < 1:
+		return nil, errors.New("-starts, -workers, -qps, -calls-per-second and -churn must be positive")
 	case min(o.Latency, o.LargeLatency, o.ThrottleLimit, o.IdleWindow, o.ChurnLimit, o.timeout) <= 0:
 		return nil, errors.New("every duration must be positive")
 	case o.assets == "" && o.from == "":

@@ -16,8 +16,8 @@ const plotLeft, plotRight, plotTop, plotBottom = 90, 560, 50, 330
 
 var plotTemplate = template.Must(template.New("").Parse(`<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 660 390" width="660" font-family="sans-serif" font-size="13">
 <rect width="660" height="390" fill="white"/>
-<text x="310" y="24" text-anchor="middle" font-size="15">CPU from start until idle (both axes logarithmic)</text>
-<text x="310" y="378" text-anchor="middle">Services / nodes</text>
+<text x="310" y="24" text-anchor="middle" font-size="15">CPU from start until idle: a dot for each start, a line through the highest</text>
+<text x="310" y="378" text-anchor="middle">Services / nodes (both axes are logarithmic)</text>
 {{- range .YTicks}}
 <path d="M70 {{.Y}}H580" stroke="#ddd"/><text x="62" y="{{.Y}}" dy="4" text-anchor="end">{{.Label}}</text>
 {{- end}}
@@ -27,8 +27,8 @@ var plotTemplate = template.Must(template.New("").Parse(`<svg xmlns="http://www.
 {{- range .Lines}}
 <g fill="{{.Colour}}">
 <polyline points="{{range .Marks}}{{.X}},{{.Y}} {{end}}" fill="none" stroke="{{.Colour}}" stroke-width="2"/>
-{{- range .Marks}}
-<circle cx="{{.X}}" cy="{{.Y}}" r="4"/>
+{{- range .Dots}}
+<circle cx="{{.X}}" cy="{{.Y}}" r="4" opacity="0.6"/>
 {{- end}}
 <text x="{{.End.X}}" y="{{.End.Y}}" dx="12" dy="4" font-weight="bold">{{.End.Label}}</text>
 </g>
@@ -44,6 +44,7 @@ type mark struct {
 type line struct {
 	Colour string
 	Marks  []mark
+	Dots   []mark
 	End    mark
 }
 
@@ -57,7 +58,7 @@ func logScale(low, high float64, from, to int) func(float64) int {
 func (r results) curve(who controller) []point {
 	points := slices.Clone(r.Sweep[who])
 	if c, ok := r.Comparison[who]; ok {
-		points = append(points, point{r.Settings.Compared, c.Start.CPUSeconds})
+		points = append(points, point{r.Settings.Compared, c.StartCPUSeconds})
 	}
 	slices.SortFunc(points, func(a, b point) int { return a.Size.Services - b.Size.Services })
 	return points
@@ -66,7 +67,7 @@ func (r results) curve(who controller) []point {
 func (r results) writePlot(path string) error {
 	var sizes, seconds []float64
 	for _, p := range slices.Concat(r.curve(stock), r.curve(ballast)) {
-		sizes, seconds = append(sizes, float64(p.Size.Services)), append(seconds, p.CPUSeconds)
+		sizes, seconds = append(sizes, float64(p.Size.Services)), append(seconds, p.CPUSeconds...)
 	}
 	lowest, highest := int(math.Floor(math.Log10(slices.Min(seconds)))), int(math.Ceil(math.Log10(slices.Max(seconds))))
 	x := logScale(slices.Min(sizes), slices.Max(sizes), plotLeft, plotRight)
@@ -83,8 +84,11 @@ func (r results) writePlot(path string) error {
 	for _, who := range []controller{stock, ballast} {
 		l := line{Colour: colours[who]}
 		for _, p := range r.curve(who) {
-			l.End = mark{x(float64(p.Size.Services)), y(p.CPUSeconds), who.title()}
+			l.End = mark{x(float64(p.Size.Services)), y(slices.Max(p.CPUSeconds)), who.title()}
 			l.Marks = append(l.Marks, l.End)
+			for _, start := range p.CPUSeconds {
+				l.Dots = append(l.Dots, mark{X: l.End.X, Y: y(start)})
+			}
 			if tick := (mark{X: l.End.X, Label: fmt.Sprintf("%d / %d", p.Size.Services, p.Size.Nodes)}); !slices.Contains(plot.XTicks, tick) {
 				plot.XTicks = append(plot.XTicks, tick)
 			}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -82,13 +83,21 @@ func (r results) printComparison() {
 		row(append(append([]string{name}, pair(r.Comparison, format, figure)...), target, outcome)...)
 	}
 	header(fmt.Sprintf("%s, %s a call", s.Compared, s.Latency), "Stock", "Ballast", "Ballast ÷ stock", "Target", "Outcome")
-	line("CPU from start until idle", "%.2f s", func(c comparison) float64 { return c.Start.CPUSeconds },
-		"1/40 of stock", theirs.Start.CPUSeconds/40, stockRan)
+	startLine := func(which string, pick func([]float64) float64) {
+		var limit float64
+		if stockRan {
+			limit = pick(theirs.StartCPUSeconds) / 40
+		}
+		line(fmt.Sprintf("CPU from start until idle, %s of %d", which, s.Starts), "%.2f s",
+			func(c comparison) float64 { return pick(c.StartCPUSeconds) }, "1/40 of stock", limit, stockRan)
+	}
+	startLine("highest", slices.Max)
+	startLine("lowest", slices.Min)
 	line(fmt.Sprintf("CPU when %d nodes join", joiners(s.Compared.Nodes)), "%.2f s", func(c comparison) float64 { return c.JoinCPUSeconds },
 		"1/15 of stock", theirs.JoinCPUSeconds/15, stockRan)
 	line("Provider calls per Service for that", "%.2f", func(c comparison) float64 { return float64(c.JoinCalls) / services },
 		"1.1", 1.1, true)
-	line("All load balancers made", "%.2f s", func(c comparison) float64 { return c.Start.MadeSeconds },
+	line("All load balancers made", "%.2f s", func(c comparison) float64 { return c.MadeSeconds },
 		fmt.Sprintf("1.3 × the floor of %.2f s", floor), 1.3*floor, true)
 	line("New Service after a restart", "%.2f s", func(c comparison) float64 { return c.NewServiceSeconds },
 		"2.5 × one call", 2.5*call, true)
@@ -96,10 +105,6 @@ func (r results) printComparison() {
 		"0", 0, true)
 	line("Peak memory", "%.0f MiB", func(c comparison) float64 { return c.PeakMiB },
 		"0.85 × stock", 0.85*theirs.PeakMiB, stockRan)
-	// A start has ten times the node events of the join, so it should cost more.
-	if theirs.Start.CPUSeconds < theirs.JoinCPUSeconds {
-		fmt.Println("\nIn this run the stock controller got through its start-up node events before it knew most Services.")
-	}
 }
 
 func (r results) printThrottling() {
@@ -119,17 +124,21 @@ func (r results) printThrottling() {
 func (c controller) title() string { return strings.ToUpper(string(c[:1])) + string(c[1:]) }
 
 func (r results) printSweep() {
-	header("CPU from start until idle", "Stock", "Ballast", "Ballast ÷ stock")
+	header("CPU of each start, in seconds", "Stock", "Ballast")
+	curves := [][]point{r.curve(stock), r.curve(ballast)}
 	// The controllers went through the same sizes, unless a run was cut short.
-	for i := range max(len(r.Sweep[stock]), len(r.Sweep[ballast])) {
-		var at size
-		runs := map[controller]point{}
-		for who, points := range r.Sweep {
+	for i := range max(len(curves[0]), len(curves[1])) {
+		cells := []string{"", notRun, notRun}
+		for column, points := range curves {
 			if i < len(points) {
-				runs[who], at = points[i], points[i].Size
+				var each []string
+				for _, seconds := range slices.Sorted(slices.Values(points[i].CPUSeconds)) {
+					each = append(each, fmt.Sprintf("%.2f", seconds))
+				}
+				cells[0], cells[1+column] = points[i].Size.String(), strings.Join(each, ", ")
 			}
 		}
-		row(append([]string{at.String()}, pair(runs, "%.2f s", func(p point) float64 { return p.CPUSeconds })...)...)
+		row(cells...)
 	}
 }
 
