@@ -59,6 +59,19 @@ func TestChecksAreSpreadOverThePeriod(t *testing.T) {
 	})
 }
 
+func TestChecksOfOneSecondShareAWakeUp(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.serving(numbered("web", 20)...)
+		earlier := len(w.cloud.callsOf("get"))
+		w.pass(w.opts.verifyPeriod)
+		checks := w.cloud.callsOf("get")[earlier:]
+		want(t, "checks in one period", len(checks), 20)
+		for _, call := range checks {
+			want(t, "nanoseconds past the second", call.at.Nanosecond(), 0)
+		}
+	})
+}
+
 func TestFightOverTheStatusIsPaced(t *testing.T) {
 	story(t, func(t *testing.T, w *world) {
 		w.serving("web")

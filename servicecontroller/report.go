@@ -8,7 +8,6 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -162,7 +161,7 @@ func mergePatch(service *v1.Service, want outward) (body []byte, differs bool) {
 	if !slices.Equal(service.Finalizers, want.finalizers) {
 		patch.Metadata.Finalizers, differs = &want.finalizers, true
 	}
-	if !equality.Semantic.DeepEqual(service.Status.Conditions, want.conditions) {
+	if !slices.Equal(service.Status.Conditions, want.conditions) {
 		patch.Status.Conditions, differs = &want.conditions, true
 	}
 	if !sameIngress(service.Status.LoadBalancer.Ingress, want.ingress) {

@@ -26,7 +26,9 @@ func nextVerification(uid types.UID, period time.Duration, now time.Time) time.T
 	}
 	hash := fnv.New64a()
 	hash.Write([]byte(uid))
-	sinceMoment := (uint64(now.UnixNano()) + hash.Sum64()%uint64(period)) % uint64(period)
+	// The checks of one second share a wake-up, which costs an idle process more than a check does.
+	moment := time.Duration(hash.Sum64() % uint64(period)).Truncate(min(time.Second, period/100))
+	sinceMoment := (uint64(now.UnixNano()) + uint64(moment)) % uint64(period)
 	return now.Add(period - time.Duration(sinceMoment))
 }
 
