@@ -78,7 +78,7 @@ func parseOptions() (*options, error) {
 	flag.DurationVar(&o.LargeLatency, "large-latency", 10*time.Millisecond, "length of a cloud call in the large run")
 	flag.DurationVar(&o.ThrottleLimit, "throttle-limit", 90*time.Second, "longest wait for a throttled controller")
 	flag.DurationVar(&o.IdleWindow, "idle", time.Minute, "how long the large run idles")
-	flag.DurationVar(&o.ChurnLimit, "churn-limit", 10*time.Minute, "time after which the churn stops short")
+	flag.DurationVar(&o.ChurnLimit, "churn-limit", 20*time.Minute, "time after which the churn stops short")
 	flag.DurationVar(&o.timeout, "timeout", time.Hour, "limit on the whole run")
 	flag.BoolVar(&o.profile, "profile", false, "save CPU and heap profiles of each phase, which disturbs the figures")
 	flag.StringVar(&o.assets, "assets", "", "folder with etcd and kube-apiserver")
