@@ -49,7 +49,7 @@ func verdict(met bool) string {
 const notRun = "–"
 
 // pair formats one figure of both controllers, and their ratio.
-func pair[T any](runs map[controller]T, format string, figure func(T) float64) []string {
+func pair(runs map[controller]comparison, format string, figure func(comparison) float64) []string {
 	cells := []string{notRun, notRun, notRun}
 	for i, who := range []controller{stock, ballast} {
 		if run, ok := runs[who]; ok {
