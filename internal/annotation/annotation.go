@@ -71,6 +71,7 @@ func (k Key[T]) Raw(r *Reader) (string, bool) {
 
 // Reader gathers the faults and warnings of parsing one Service.
 type Reader struct {
+	catalog     *Catalog
 	annotations map[string]string
 	faults      []string
 	warnings    []string
@@ -78,13 +79,22 @@ type Reader struct {
 
 // Read starts parsing, with a warning for each key that is nearly a known one.
 func (c *Catalog) Read(annotations map[string]string) *Reader {
-	r := &Reader{annotations: annotations}
+	r := &Reader{catalog: c, annotations: annotations}
 	for _, key := range slices.Sorted(maps.Keys(annotations)) {
 		if meant, ok := c.nearest(key); ok {
 			r.Warn(fmt.Sprintf("annotation %s is unknown and has no effect; did you mean %s?", key, meant))
 		}
 	}
 	return r
+}
+
+// Catalog returns the catalog that r reads by.
+func (r *Reader) Catalog() *Catalog { return r.catalog }
+
+// Recognises reports whether key is in the catalog, or near enough that Read gives a hint.
+func (c *Catalog) Recognises(key string) bool {
+	_, near := c.nearest(key)
+	return near || slices.ContainsFunc(c.docs, func(doc Doc) bool { return doc.Key == key })
 }
 
 const maxTypoDistance = 2
@@ -111,7 +121,11 @@ func (r *Reader) Fault(err error) { r.faults = append(r.faults, err.Error()) }
 // Warn records something to tell the Service's owner.
 func (r *Reader) Warn(message string) { r.warnings = append(r.warnings, message) }
 
-// Warnings returns what Warn recorded, typo hints first.
+// WarnFirst puts a warning before all others so far, since the Service's
+// condition has room for only a few.
+func (r *Reader) WarnFirst(message string) { r.warnings = slices.Insert(r.warnings, 0, message) }
+
+// Warnings returns those of WarnFirst, then the typo hints, then those of Warn.
 func (r *Reader) Warnings() []string { return r.warnings }
 
 // Err returns all faults on one line as a permanent error, or nil.

@@ -28,8 +28,10 @@ func (p place) service(service *v1.Service) {
 		p.say(Skipped, "it is left to "+p.leavesTo(service))
 	case p.admissible(service):
 		p.report.Checked++
-		p.verdict(ballastspec.Lint(service, p.catalog))
-		p.verdict(p.lint(service))
+		own, ownErr := ballastspec.Lint(service, p.catalog)
+		warnings, err := p.lint(service)
+		p.verdict(warnings, err)
+		p.verdict(slices.DeleteFunc(own, func(warning string) bool { return slices.Contains(warnings, warning) }), ownErr)
 	}
 }
 

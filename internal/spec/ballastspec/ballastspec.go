@@ -3,7 +3,6 @@ package ballastspec
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
@@ -38,11 +37,8 @@ func init() {
 // or has a hint for, are left to the provider.
 func Lint(service *v1.Service, provider *annotation.Catalog) (warnings []string, err error) {
 	r := Catalog.Read(service.Annotations)
-	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
-		if strings.HasPrefix(strings.ToLower(key), prefix) && !recognises(&Catalog, key) && !recognises(provider, key) {
-			r.Warn(fmt.Sprintf("annotation %.100s is unknown with this provider and has no effect; those that begin with %s are %s",
-				key, prefix, strings.Join(ownKeys(provider), ", ")))
-		}
+	if warning, found := UnknownKeys(service, provider); found {
+		r.Warn(warning)
 	}
 	if _, err := (nodefilter.Settings{}).For(service, nil); err != nil {
 		r.Fault(err)
@@ -50,10 +46,20 @@ func Lint(service *v1.Service, provider *annotation.Catalog) (warnings []string,
 	return r.Warnings(), r.Err()
 }
 
-// recognises reports whether key is in the catalog, or near enough for a hint.
-func recognises(catalog *annotation.Catalog, key string) bool {
-	return slices.ContainsFunc(catalog.Docs(), func(doc annotation.Doc) bool { return doc.Key == key }) ||
-		len(catalog.Read(map[string]string{key: ""}).Warnings()) > 0
+// UnknownKeys returns one warning for the Service's ballast.dev keys that neither
+// the controller nor the provider knows or has a hint for.
+func UnknownKeys(service *v1.Service, provider *annotation.Catalog) (warning string, found bool) {
+	var unknown []string
+	for key := range service.Annotations {
+		if strings.HasPrefix(strings.ToLower(key), prefix) && !Catalog.Recognises(key) && !provider.Recognises(key) {
+			unknown = append(unknown, key)
+		}
+	}
+	if len(unknown) == 0 {
+		return "", false
+	}
+	return annotation.Describe(unknown, fmt.Sprintf("is unknown with this provider and has no effect; those that begin with %s are %s",
+		prefix, strings.Join(ownKeys(provider), ", "))), true
 }
 
 func ownKeys(provider *annotation.Catalog) []string {
