@@ -25,6 +25,12 @@ var laws = []struct {
 	{"a failure at any call of a creation leaks nothing", failedCreationLeaksNothing},
 	{"a failure at any call of an edit converges", failedEditConverges},
 	{"a failure at any call of a deletion converges", failedDeletionConverges},
+	{"an interrupted edit hides no outage and admits no outsider", interruptedEditsAreSafe},
+	{"nodes without machines never empty a load balancer", unknownNodesKeepBackends},
+	{"narrowing does not wait for the nodes", narrowingDoesNotWait},
+	{"only the leader writes", onlyTheLeaderWrites},
+	{"the cluster mark is written and listed", clusterMarkIsListed},
+	{"an owner learnt late needs no restart", lateOwnerNeedsNoRestart},
 }
 
 func secondSyncWritesNothing(t *testing.T, s subject) {
@@ -68,7 +74,7 @@ func deletionLeavesNothing(t *testing.T, s subject) {
 	r.converge(r.delete)
 	r.converge(r.ensure)
 	r.restart(ourOwner)
-	r.wantListed(providers.Owned{Namespace: r.service.Namespace, Name: r.service.Name, UID: r.service.UID})
+	r.wantListed(r.owned())
 	if _, ok := r.provider.(providers.Lister); ok {
 		// This is all that the controller knows of an orphan.
 		r.service = &v1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: r.service.Namespace, Name: r.service.Name, UID: r.service.UID}}

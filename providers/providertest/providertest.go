@@ -29,7 +29,8 @@ type Cloud interface {
 
 // Run checks every law on a fresh Cloud. The Service needs a name, a UID and
 // ports with node ports. Laws about providers.Planner, providers.Lister and
-// providers.Attacher apply only to providers that implement them.
+// providers.Attacher apply only to providers that implement them, and laws
+// about outages and source ranges only to a Cloud that implements Traffic.
 func Run(t *testing.T, service *v1.Service, newCloud func(t *testing.T) Cloud) {
 	t.Helper()
 	for _, law := range laws {

@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"context"
 	"slices"
 	"testing"
 
@@ -9,12 +10,14 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/providers"
 )
 
 const (
 	clusterName = "kubernetes"
 	ourOwner    = "providertest-owner"
+	ourCluster  = "c1057e40-0000-4000-8000-00000000000c"
 	maxAttempts = 20
 )
 
@@ -25,12 +28,13 @@ type subject struct {
 
 // rig plays the controller's part against one cloud.
 type rig struct {
-	t        *testing.T
-	cloud    Cloud
-	provider cloudprovider.LoadBalancer
-	service  *v1.Service
-	nodes    []*v1.Node
-	empty    []string
+	t          *testing.T
+	cloud      Cloud
+	provider   cloudprovider.LoadBalancer
+	controller *controller
+	service    *v1.Service
+	nodes      []*v1.Node
+	empty      []string
 }
 
 func (s subject) start(t *testing.T) *rig {
@@ -41,14 +45,17 @@ func (s subject) start(t *testing.T) *rig {
 }
 
 func (r *rig) restart(owner string) {
-	r.provider = r.cloud.NewProvider(r.t)
+	r.restartKnowing(extension.Marks{Owner: owner, ClusterUID: ourCluster})
+}
+
+func (r *rig) restartKnowing(marks extension.Marks) {
+	r.provider, r.controller = r.cloud.NewProvider(r.t), &controller{rig: r}
+	r.controller.learn(marks)
+	if connector, ok := r.provider.(extension.Connector); ok {
+		connector.Connect(r.controller)
+	}
 	if attacher, ok := r.provider.(providers.Attacher); ok {
-		attacher.Attach(providers.Host{Owner: owner, NodesOf: func(match func(*v1.Service) bool) []*v1.Node {
-			if match(r.service) {
-				return r.nodes
-			}
-			return nil
-		}})
+		attacher.Attach(providers.Host{Owner: marks.Owner, NodesOf: r.controller.nodesOf})
 	}
 }
 
@@ -68,9 +75,16 @@ func (r *rig) neighbour() *rig {
 	return &other
 }
 
-func (r *rig) ensure() error {
+// providerCall is ensureIn, updateIn or deleteIn.
+type providerCall func(*rig, context.Context) error
+
+func (r *rig) ensure() error { return r.ensureIn(r.t.Context()) }
+func (r *rig) update() error { return r.updateIn(r.t.Context()) }
+func (r *rig) delete() error { return r.deleteIn(r.t.Context()) }
+
+func (r *rig) ensureIn(ctx context.Context) error {
 	before := r.service.DeepCopy()
-	status, err := r.provider.EnsureLoadBalancer(r.t.Context(), clusterName, r.service, r.nodes)
+	status, err := r.provider.EnsureLoadBalancer(ctx, clusterName, r.service, r.nodes)
 	if diff := cmp.Diff(before, r.service); diff != "" {
 		r.t.Fatalf("EnsureLoadBalancer modified the Service:\n%s", diff)
 	}
@@ -84,12 +98,12 @@ func (r *rig) ensure() error {
 	return nil
 }
 
-func (r *rig) update() error {
-	return r.provider.UpdateLoadBalancer(r.t.Context(), clusterName, r.service, r.nodes)
+func (r *rig) updateIn(ctx context.Context) error {
+	return r.provider.UpdateLoadBalancer(ctx, clusterName, r.service, r.nodes)
 }
 
-func (r *rig) delete() error {
-	return r.provider.EnsureLoadBalancerDeleted(r.t.Context(), clusterName, r.service)
+func (r *rig) deleteIn(ctx context.Context) error {
+	return r.provider.EnsureLoadBalancerDeleted(ctx, clusterName, r.service)
 }
 
 // converge retries call as the controller would.

@@ -19,3 +19,18 @@ type Traffic interface {
 	// stop is called. Check may call Serves.
 	AfterEachWrite(check func()) (stop func())
 }
+
+// Editor is a Cloud whose provider has settings of its own, such as annotations.
+// If it also implements Traffic, its edits are tried beside the usual ones.
+type Editor interface {
+	Edits() []Edit
+}
+
+// Edit is a change to the Service that was given to Run.
+type Edit struct {
+	Name string
+	// Before prepares the Service from which the load balancer is made. It may be nil.
+	Before func(*v1.Service)
+	// Change is the edit itself.
+	Change func(*v1.Service)
+}
