@@ -14,7 +14,9 @@ type config struct {
 	Global struct {
 		Zone  string
 		Count int
+		Pool  []string
 	}
+	Override map[string]*struct{ URL string }
 }
 
 func TestReadAsPeopleSaveIt(t *testing.T) {
@@ -24,6 +26,7 @@ func TestReadAsPeopleSaveIt(t *testing.T) {
 		clean, "\ufeff" + clean, utf16,
 		"[Global]\r\n  ZONE=a  \r\n",
 		"# note\n[global]\nzone = \"a\" ; note",
+		"# note\r[global]\rzone = a\r",
 		"[global]\nzone = b\nzone = a",
 	} {
 		var got config

@@ -28,6 +28,9 @@ const (
 
 var regionOfZone = regexp.MustCompile(`^([a-z]+-)+[0-9]+`)
 
+// A cluster ID ends up in a load balancer's tag, where AWS allows only these characters.
+var clusterIDPattern = regexp.MustCompile(`^[\pL\pN_.:/=+@-]+( +[\pL\pN_.:/=+@-]+)*$`)
+
 // configFile has the sections and keys of cloud-provider-aws.
 type configFile struct {
 	Global struct {
@@ -114,6 +117,11 @@ func (c *config) readRole() error {
 }
 
 func (c *config) readCluster() error {
+	for _, key := range [][2]string{{"KubernetesClusterID", c.Global.KubernetesClusterID}, {"KubernetesClusterTag", c.Global.KubernetesClusterTag}} {
+		if key[1] != "" && !clusterIDPattern.MatchString(key[1]) {
+			return fmt.Errorf("%s %.80q: want only letters, digits and _.:/=+-@, with no quotes or spaces around them", key[0], key[1])
+		}
+	}
 	if id, tag := c.Global.KubernetesClusterID, c.Global.KubernetesClusterTag; id != "" && tag != "" && id != tag {
 		return fmt.Errorf("KubernetesClusterID %.80q and KubernetesClusterTag %.80q differ; keep one", id, tag)
 	}

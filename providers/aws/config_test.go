@@ -75,6 +75,20 @@ URL = localhost:1
 	wantError(t, err, errclass.Transient, "Region", "RoleARN", "differ", "ipv5", "want Managed", "ProbeMode", "TypePattern", "needs a URL")
 }
 
+func TestAClusterIDThatNoTagCanHoldIsRefused(t *testing.T) {
+	for _, key := range []string{"KubernetesClusterID", "KubernetesClusterTag"} {
+		for id, valid := range map[string]bool{
+			`"prod"`: true, "prod.k8s.local ; the main one": true, "Prod_1 east": true,
+			"'prod'": false, "“prod”": false, `\"prod\"`: false, "'prod": false, "prod,": false, `" prod"`: false, "prod\u00a0": false, "${CLUSTER}": false,
+		} {
+			_, err := readConfig(strings.NewReader("[Global]\n" + key + " = " + id))
+			if (err == nil) != valid || err != nil && !strings.Contains(err.Error(), key) {
+				t.Errorf("%s = %s: got %v, want valid=%t", key, id, err, valid)
+			}
+		}
+	}
+}
+
 func TestAnOverrideThatChangesNothingIsNamed(t *testing.T) {
 	c, err := readConfig(strings.NewReader(cleanConfig + strings.ReplaceAll(overrides("http://127.0.0.1:1"), `Override "`, `Override "east`) +
 		"[ServiceOverride \"typo\"]\nService = ELBv2\nRegion = us-gov-west-1\nURL = http://127.0.0.1:1\n"))

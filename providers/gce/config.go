@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/agnivade/levenshtein"
 	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/annotation"
@@ -72,6 +73,12 @@ func readConfig(file io.Reader) (config, error) {
 	if faults := c.faults(); len(faults) > 0 {
 		return config{}, errors.New("cloud config: " + strings.Join(faults, "; "))
 	}
+	for _, feature := range c.AlphaFeatures {
+		if featureLike(feature) == "" {
+			// Other programs that share gce.conf have features of their own.
+			klog.Warningf("The cloud config's alpha-features value %.80q has no effect: Ballast knows only %s and %s", feature, featureSubsets, featureSkipGroups)
+		}
+	}
 	return c, nil
 }
 
@@ -113,11 +120,26 @@ func (c *config) faults() (faults []string) {
 	for _, tag := range c.NodeTags {
 		check("node-tags", tag, gcespec.IsResourceName(tag), "a network tag")
 	}
+	for _, feature := range c.AlphaFeatures {
+		meant := featureLike(feature)
+		check("alpha-features", feature, meant == "" || strings.EqualFold(feature, meant), meant+", with a comma before any other feature")
+	}
 	for _, text := range c.HealthCheckRanges {
 		prefix, err := netip.ParsePrefix(text)
 		check("health-check-ranges", text, err == nil && prefix.Addr().Is4(), "an IPv4 CIDR")
 	}
 	return faults
+}
+
+// featureLike returns the feature that a value in lower case is, holds or nearly spells.
+func featureLike(value string) string {
+	const maxTypoDistance = 3
+	for _, feature := range []string{featureSubsets, featureSkipGroups} {
+		if lower := strings.ToLower(feature); strings.Contains(value, lower) || levenshtein.ComputeDistance(value, lower) <= maxTypoDistance {
+			return feature
+		}
+	}
+	return ""
 }
 
 func isURL(text string) bool {

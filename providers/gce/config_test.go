@@ -27,3 +27,16 @@ func TestConfigFaultsComeTogether(t *testing.T) {
 		}
 	}
 }
+
+func TestAMisspeltAlphaFeatureIsRefused(t *testing.T) {
+	for value, meant := range map[string]string{
+		"ILBSubset": featureSubsets, "ilb-subsets": featureSubsets, "ILBSubsets=true": featureSubsets, "ILBSubsets SkipIGsManagement": featureSubsets,
+		"SkipIGManagment":                featureSkipGroups,
+		"ilbsubsets, SkipIGsManagement,": "", "MultiProtocolLB": "", "ILBCustomSubnet": "", "NetworkEndpointGroup": "",
+	} {
+		_, err := readConfig(strings.NewReader("[global]\nalpha-features = " + value))
+		if (err == nil) != (meant == "") || err != nil && !strings.Contains(err.Error(), "want "+meant) {
+			t.Errorf("%s: got %v, want a hint at %q", value, err, meant)
+		}
+	}
+}
