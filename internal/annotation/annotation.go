@@ -94,7 +94,12 @@ func (r *Reader) Catalog() *Catalog { return r.catalog }
 // Recognises reports whether key is in the catalog, or near enough that Read gives a hint.
 func (c *Catalog) Recognises(key string) bool {
 	_, near := c.nearest(key)
-	return near || slices.ContainsFunc(c.docs, func(doc Doc) bool { return doc.Key == key })
+	return near || c.Has(key)
+}
+
+// Has reports whether key is in the catalog.
+func (c *Catalog) Has(key string) bool {
+	return slices.ContainsFunc(c.docs, func(doc Doc) bool { return doc.Key == key })
 }
 
 const maxTypoDistance = 2

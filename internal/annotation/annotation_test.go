@@ -104,3 +104,15 @@ func TestSourceRanges(t *testing.T) {
 		}
 	}
 }
+
+func TestSourceRangesThatTheFieldOverrulesAreWarnedOf(t *testing.T) {
+	var catalog Catalog
+	ranges := DefineSourceRanges(&catalog)
+	service := &v1.Service{Spec: v1.ServiceSpec{LoadBalancerSourceRanges: []string{"10.0.0.0/8", "192.0.2.0/24"}}}
+	for value, want := range map[string]int{"": 0, "192.0.2.9/24, 10.0.0.0/8,": 0, "192.0.2.0/24": 1, "office": 1} {
+		r := catalog.Read(map[string]string{v1.AnnotationLoadBalancerSourceRangesKey: value})
+		if ranges.Get(r, service); len(r.Warnings()) != want {
+			t.Errorf("%q: got %q, want %d", value, r.Warnings(), want)
+		}
+	}
+}

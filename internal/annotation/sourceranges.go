@@ -24,19 +24,28 @@ func DefineSourceRanges(c *Catalog) SourceRanges {
 
 // Get returns the ranges masked, sorted and without repeats. None means everyone.
 func (s SourceRanges) Get(r *Reader, service *v1.Service) []netip.Prefix {
-	texts := service.Spec.LoadBalancerSourceRanges
+	texts, annotated := service.Spec.LoadBalancerSourceRanges, s.key.Or(r, nil)
 	if len(texts) == 0 {
-		texts = s.key.Or(r, nil)
+		texts, annotated = annotated, nil
 	}
-	var ranges []netip.Prefix
+	ranges, bad := parseRanges(texts)
+	for _, text := range bad {
+		r.Fault(fmt.Errorf("source range %.80q: want a CIDR such as 192.0.2.0/24", text))
+	}
+	if overruled, _ := parseRanges(annotated); len(annotated) > 0 && !slices.Equal(overruled, ranges) {
+		r.Warn("annotation " + s.key.Name + " has no effect, because spec.loadBalancerSourceRanges is set and differs; keep one of them")
+	}
+	return ranges
+}
+
+func parseRanges(texts []string) (ranges []netip.Prefix, bad []string) {
 	for _, text := range texts {
-		prefix, err := netip.ParsePrefix(strings.TrimSpace(text))
-		if err != nil {
-			r.Fault(fmt.Errorf("source range %.80q: want a CIDR such as 192.0.2.0/24", text))
-			continue
+		if prefix, err := netip.ParsePrefix(strings.TrimSpace(text)); err != nil {
+			bad = append(bad, text)
+		} else {
+			ranges = append(ranges, prefix.Masked())
 		}
-		ranges = append(ranges, prefix.Masked())
 	}
 	slices.SortFunc(ranges, netip.Prefix.Compare)
-	return slices.Compact(ranges)
+	return slices.Compact(ranges), bad
 }

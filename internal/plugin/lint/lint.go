@@ -2,6 +2,7 @@
 package lint
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -54,6 +55,9 @@ func (r Report) Count(severity Severity) (n int) {
 	}
 	return n
 }
+
+// full reports whether the run has stopped for having too many findings.
+func (r Report) full() bool { return len(r.Findings) > maxFindings }
 
 type provider struct {
 	catalog *annotation.Catalog
@@ -109,9 +113,19 @@ type place struct {
 	Linter
 	report *Report
 	at     Finding
+	// source is the document as it was typed, if it is YAML.
+	source []byte
 }
 
 func (p place) say(severity Severity, message string) {
+	switch {
+	case p.report.full():
+		return
+	case len(p.report.Findings) == maxFindings:
+		severity, message = Fault, fmt.Sprintf("there are more than %d findings, so the rest of the input is unchecked", maxFindings)
+	case len(message) > maxMessageLength:
+		message = strings.ToValidUTF8(message[:maxMessageLength], "") + "..."
+	}
 	p.at.Severity, p.at.Message = severity, message
 	p.report.Findings = append(p.report.Findings, p.at)
 }

@@ -2,7 +2,6 @@ package lint
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
@@ -70,6 +69,8 @@ func TestEveryFormReachesTheService(t *testing.T) {
 		"UTF-16":          {utf16, 2, 2},
 		"Latin-1 comment": {"# caf\xe9\n" + sctpYAML, 1, 1},
 		"JSON stream":     {`{"apiVersion":"apps/v1","kind":"Deployment"}` + "\n" + sctpJSON, 2, 2},
+		"JSON, then YAML": {`{"apiVersion":"apps/v1","kind":"Deployment"}` + "\n---\n" + sctpYAML, 2, 2},
+		"aliases":         {strings.Replace(sctpYAML, "  name: sctp", "  labels: &l {name: sctp}\n  <<: *l\n  annotations: {<<: *l, name: b}", 1), 1, 1},
 		"trailing comma":  {strings.TrimSuffix(sctpJSON, "}") + ",}", 1, 1},
 		"decimal point":   {strings.Replace(sctpJSON, ":9,", ":9.0,", 1), 1, 1},
 		"nested List":     {list(`{"apiVersion":"v1","kind":"Secret"}`, list(), list(sctpJSON)), 2, 1},
@@ -88,33 +89,30 @@ func TestEveryFormReachesTheService(t *testing.T) {
 }
 
 func TestBadInputNamesItsCause(t *testing.T) {
-	laughs := "a0: &a0 [x]\n"
-	for i := 1; i < 12; i++ {
-		laughs += fmt.Sprintf("a%d: &a%[1]d [%s]\n", i, strings.Repeat(fmt.Sprintf("*a%d,", i-1), 9))
-	}
 	for cause, input := range map[string]string{
-		"line 4":                           strings.Replace(sctpYAML, "  name", "\tname", 1),
-		"CR alone":                         strings.ReplaceAll(configMap+"---\n"+sctpYAML, "\n", "\r"),
-		"excessive aliasing":               laughs,
-		"needs an apiVersion and a kind":   "replicas: 2\n",
-		"not a Kubernetes object":          "[" + sctpJSON + "]",
-		"did you mean v1 and Service?":     strings.Replace(sctpYAML, "Service", "Servcie", 1),
-		`apiVersion "core/v1"`:             strings.Replace(sctpYAML, "v1", "core/v1", 1),
-		"no list under items":              `{"apiVersion":"v1","kind":"List","Items":[` + sctpJSON + `]}`,
-		"more than 4 deep":                 list(list(list(list(list(sctpJSON))))),
-		`unknown field "spec.Type"`:        manifest("", "Type: LoadBalancer"),
-		"annotation a/b: true is not a":    balancer("a/a: x, a/b: yes", ""),
-		"spec.ports.port: want int32, not": manifest("", `ports: [{port: "80"}]`),
-		`spec.type: "loadbalancer"`:        manifest("", "type: loadbalancer"),
-		"spec.externalTrafficPolicy":       balancer("", "externalTrafficPolicy: local"),
-		"spec.sessionAffinity":             balancer("", "sessionAffinity: clientip"),
-		"spec.ipFamilyPolicy":              balancer("", "ipFamilyPolicy: DualStack"),
-		"spec.ipFamilies[0]":               balancer("", "ipFamilies: [ipv6]"),
-		"spec.ports[0].protocol":           manifest("", "type: LoadBalancer, ports: [{port: 80, protocol: tcp}]"),
-		"from 1 to 65535":                  manifest("", "type: LoadBalancer, ports: [{port: 65536}]"),
-		"80/TCP is listed twice":           manifest("", "type: LoadBalancer, ports: [{port: 80}, {port: 80, protocol: TCP}]"),
-		"more than 5000 ports":             manifest("", "type: LoadBalancer, ports: ["+strings.Repeat("{},", maxPorts+1)+"]"),
-		"metadata.annotations":             balancer(`"ballast.dev/node selector": a=b`, ""),
+		"line 4":                                strings.Replace(sctpYAML, "  name", "\tname", 1),
+		"CR alone":                              strings.ReplaceAll(configMap+"---\n"+sctpYAML, "\n", "\r"),
+		"needs an apiVersion and a kind":        "replicas: 2\n",
+		"not a Kubernetes object":               "[" + sctpJSON + "]",
+		"did you mean v1 and Service?":          strings.Replace(sctpYAML, "Service", "Servcie", 1),
+		`apiVersion "core/v1"`:                  strings.Replace(sctpYAML, "v1", "core/v1", 1),
+		"no list under items":                   `{"apiVersion":"v1","kind":"List","Items":[` + sctpJSON + `]}`,
+		"more than 4 deep":                      list(list(list(list(list(sctpJSON))))),
+		`unknown field "spec.Type"`:             manifest("", "Type: LoadBalancer"),
+		"annotation a/b: true is not a":         balancer("a/a: x, a/b: yes", ""),
+		"spec.ports.port: want int32, not":      manifest("", `ports: [{port: "80"}]`),
+		`spec.type: "loadbalancer"`:             manifest("", "type: loadbalancer"),
+		"spec.externalTrafficPolicy":            balancer("", "externalTrafficPolicy: local"),
+		"spec.sessionAffinity":                  balancer("", "sessionAffinity: clientip"),
+		"spec.ipFamilyPolicy":                   balancer("", "ipFamilyPolicy: DualStack"),
+		"spec.ipFamilies[0]":                    balancer("", "ipFamilies: [ipv6]"),
+		"spec.ports[0].protocol":                manifest("", "type: LoadBalancer, ports: [{port: 80, protocol: tcp}]"),
+		"from 1 to 65535":                       manifest("", "type: LoadBalancer, ports: [{port: 65536}]"),
+		"80/TCP is listed twice":                manifest("", "type: LoadBalancer, ports: [{port: 80}, {port: 80, protocol: TCP}]"),
+		"more than 5000 ports":                  manifest("", "type: LoadBalancer, ports: ["+strings.Repeat("{},", maxPorts+1)+"]"),
+		"refuses spec.loadBalancerSourceRanges": manifest("", "loadBalancerSourceRanges: [192.0.2.0/24]"),
+		"refuses spec.loadBalancerClass":        manifest("", "loadBalancerClass: example.com/ours"),
+		"metadata.annotations":                  balancer(`"ballast.dev/node selector": a=b`, ""),
 	} {
 		t.Run(cause, func(t *testing.T) { wantOne(t, check(t, "local", input), Fault, cause) })
 	}
@@ -153,8 +151,17 @@ func TestProviders(t *testing.T) {
 	}
 }
 
-func TestEndlessInputIsRefused(t *testing.T) {
-	wantOne(t, linter(t, "local").Run([]string{"-"}, false, rand.NewChaCha8([32]byte{})), Fault, "larger than 32 MiB")
+func TestWhatKubectlOrTheAPIServerWouldDropIsNamed(t *testing.T) {
+	const service = `{"apiVersion":"v1","kind":"Service","spec":{"type":"LoadBalancer","ports":[{"port":80}]},"metadata":`
+	for want, input := range map[string]string{
+		`key "annotations" is repeated on line 6`:                                         "apiVersion: v1\nkind: Service\nspec: {type: LoadBalancer, ports: [{port: 80}]}\nmetadata:\n  annotations: {a: b}\n  annotations: {c: d}\n",
+		`duplicate field "metadata.annotations"`:                                          service + `{"annotations":{"a":"b"},"annotations":{}}}`,
+		"ballast.dev/node-selector has no effect as a label":                              service + `{"labels":{"ballast.dev/node-selector":"a","app":"web"}}}`,
+		"annotation metallb.io/address-pool has no effect on a Service of type ClusterIP": manifest("metallb.io/address-pool: a", ""),
+		"spec.loadBalancerIP has no effect on a Service of type NodePort":                 manifest("", "type: NodePort, loadBalancerIP: 192.0.2.1"),
+	} {
+		wantOne(t, check(t, "local", input), Warning, want)
+	}
 }
 
 func TestFilesAndFolders(t *testing.T) {

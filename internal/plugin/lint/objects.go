@@ -11,14 +11,12 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	yamltree "go.yaml.in/yaml/v3"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/kubernetes/scheme"
 	kjson "sigs.k8s.io/json"
 )
-
-// maxListDepth bounds the work, since each level is decoded again.
-const maxListDepth = 4
 
 type header struct {
 	APIVersion string `json:"apiVersion"`
@@ -76,16 +74,25 @@ func (p place) list(raw json.RawMessage, implied header, depth int) {
 		p.say(Fault, "is a List with no list under items")
 		return
 	}
+	p.source = nil // it is the List's, not an item's
 	for _, item := range items {
+		if p.report.full() {
+			return
+		}
 		p.object(item, implied, depth)
 	}
 }
 
 // decodeService is as strict as the API server is with kubectl apply.
 func (p place) decodeService(raw json.RawMessage) {
+	if len(raw) > maxServiceBytes {
+		p.say(Fault, fmt.Sprintf("has a Service of more than %d MiB, which the API server would refuse", maxServiceBytes>>20))
+		return
+	}
 	// kubectl sends what it has decoded, in which 80.0 has become 80.
 	var sent unstructured.Unstructured
-	if kjson.UnmarshalCaseSensitivePreserveInts(raw, &sent.Object) == nil {
+	repeated, err := kjson.UnmarshalStrict(raw, &sent.Object, kjson.DisallowDuplicateFields)
+	if err == nil {
 		raw, _ = json.Marshal(sent.Object) // what was decoded encodes
 	}
 	var service v1.Service
@@ -99,6 +106,14 @@ func (p place) decodeService(raw json.RawMessage) {
 	}
 	for _, unknown := range unknownFields {
 		p.say(Fault, fmt.Sprintf("%.200s; check its spelling and indentation", unknown))
+	}
+	if service.Spec.Type == v1.ServiceTypeLoadBalancer {
+		for _, field := range repeated {
+			p.say(Warning, fmt.Sprintf("%.200s; only its last value counts, so merge them", field))
+		}
+		if tree := new(yamltree.Node); yamltree.Unmarshal(p.source, tree) == nil {
+			p.repeatedKeys(tree)
+		}
 	}
 	p.service(&service)
 }

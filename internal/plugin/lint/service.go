@@ -3,6 +3,7 @@ package lint
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -11,10 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/ballast/ballast/internal/spec/ballastspec"
+	"github.com/ballast/ballast/internal/spec/unserved"
 )
-
-// maxPorts is far above any cloud's limit. Parsers compare ports in pairs.
-const maxPorts = 5000
 
 func (p place) service(service *v1.Service) {
 	spec := &service.Spec
@@ -32,6 +31,7 @@ func (p place) service(service *v1.Service) {
 		warnings, err := p.lint(service)
 		p.verdict(warnings, err)
 		p.verdict(slices.DeleteFunc(own, func(warning string) bool { return slices.Contains(warnings, warning) }), ownErr)
+		p.misplacedKeys(service)
 	}
 }
 
@@ -46,14 +46,37 @@ func (p place) verdict(warnings []string, err error) {
 
 // notLoadBalancer catches a forgotten type.
 func (p place) notLoadBalancer(service *v1.Service) {
-	for _, doc := range slices.Concat(ballastspec.Catalog.Docs(), p.catalog.Docs()) {
-		if _, present := service.Annotations[doc.Key]; present {
-			p.say(Warning, fmt.Sprintf("annotation %s has no effect on a Service of type %s; set spec.type to LoadBalancer, or remove it",
-				doc.Key, cmp.Or(service.Spec.Type, v1.ServiceTypeClusterIP)))
-			return
+	var asked []string
+	for _, key := range slices.Sorted(maps.Keys(service.Annotations)) {
+		if p.knows(key) || unserved.IsLoadBalancerKey(key) {
+			asked = append(asked, fmt.Sprintf("annotation %.100s", key))
+		}
+	}
+	spec := &service.Spec
+	if spec.LoadBalancerIP != "" {
+		asked = append(asked, "spec.loadBalancerIP")
+	}
+	cure := fmt.Sprintf("on a Service of type %s; set spec.type to LoadBalancer, or remove it", cmp.Or(spec.Type, v1.ServiceTypeClusterIP))
+	switch {
+	case len(spec.LoadBalancerSourceRanges) > 0:
+		p.say(Fault, "the API server refuses spec.loadBalancerSourceRanges "+cure)
+	case spec.LoadBalancerClass != nil:
+		p.say(Fault, "the API server refuses spec.loadBalancerClass "+cure)
+	case len(asked) > 0:
+		p.say(Warning, asked[0]+" has no effect "+cure)
+	}
+}
+
+// misplacedKeys catches annotations that were typed under labels.
+func (p place) misplacedKeys(service *v1.Service) {
+	for _, key := range slices.Sorted(maps.Keys(service.Labels)) {
+		if _, annotated := service.Annotations[key]; !annotated && p.knows(key) {
+			p.say(Warning, fmt.Sprintf("%s has no effect as a label; move it to metadata.annotations", key))
 		}
 	}
 }
+
+func (p place) knows(key string) bool { return ballastspec.Catalog.Has(key) || p.catalog.Has(key) }
 
 // admissible checks what the parsers trust the API server to have refused.
 func (p place) admissible(service *v1.Service) bool {
