@@ -16,6 +16,7 @@ import (
 	"github.com/ballast/ballast/internal/spec/ballastspec"
 	"github.com/ballast/ballast/internal/spec/gcespec"
 	"github.com/ballast/ballast/internal/spec/localspec"
+	"github.com/ballast/ballast/internal/spec/unserved"
 	"github.com/ballast/ballast/servicecontroller"
 )
 
@@ -64,7 +65,19 @@ func annotationsPage() string {
 		"## Every provider", annotationTable(&ballastspec.Catalog),
 		"## AWS", annotationTable(&awsspec.Catalog),
 		"## GCE", annotationTable(&gcespec.Catalog),
-		"## Local", annotationTable(&localspec.Catalog))
+		"## Local", annotationTable(&localspec.Catalog),
+		"## Other products",
+		"These keys are for other load-balancer products, and `*` stands for any text. Unless a table above has the key, it has\n"+
+			"no effect, and both the Service and `lint` get a [warning](../plugin.md#annotations-that-have-no-effect). Letter case does not matter.",
+		productTable())
+}
+
+func productTable() string {
+	var rows [][]string
+	for _, product := range unserved.Products {
+		rows = append(rows, []string{product.Name, code(product.Keys...)})
+	}
+	return table([]string{"Product", "Annotations"}, rows)
 }
 
 func annotationTable(catalog *annotation.Catalog) string {

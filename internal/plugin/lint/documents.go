@@ -22,7 +22,7 @@ func (p place) documents(text []byte) {
 		err = p.yamlDocuments(rest)
 	}
 	switch {
-	case errors.Is(err, errAliases):
+	case errors.Is(err, errAliases), errors.Is(err, errLargeYAML):
 		p.say(Fault, err.Error()+". The rest of the file is unchecked")
 	case err != nil:
 		p.say(Fault, fmt.Sprintf("%.300s; look in this document for tabs, non-breaking spaces, or text that is not YAML or JSON. The rest of the file is unchecked", err))
@@ -63,10 +63,7 @@ func (p *place) yamlDocuments(text []byte) error {
 		if err != nil {
 			return err
 		}
-		if err := checkAliases(source, &budget); err != nil {
-			return err
-		}
-		document, err := yaml.YAMLToJSON(source)
+		document, err := toJSON(source, &budget)
 		if err != nil {
 			return err
 		}
@@ -76,18 +73,24 @@ func (p *place) yamlDocuments(text []byte) error {
 	return nil
 }
 
-func checkAliases(source []byte, budget *aliasBudget) error {
-	if !bytes.ContainsRune(source, '&') || !bytes.ContainsRune(source, '*') {
-		return nil
+func toJSON(source []byte, budget *aliasBudget) (json.RawMessage, error) {
+	if len(source) > maxYAMLBytes {
+		return nil, errLargeYAML
 	}
-	var tree yamltree.Node
-	if err := yamltree.Unmarshal(source, &tree); err != nil {
-		return err
+	if bytes.ContainsRune(source, '&') && bytes.ContainsRune(source, '*') {
+		var tree yamltree.Node
+		if err := yamltree.Unmarshal(source, &tree); err != nil {
+			return nil, err
+		}
+		if !budget.spend(&tree, false) {
+			return nil, errAliases
+		}
 	}
-	if !budget.spend(&tree, false) {
-		return errAliases
+	document, err := yaml.YAMLToJSON(source)
+	if len(document) > maxYAMLBytes {
+		return nil, errLargeYAML
 	}
-	return nil
+	return document, err
 }
 
 func (p *place) document(document json.RawMessage) {

@@ -14,6 +14,9 @@ import (
 // These limits bound time and memory, and leave room for a dump of 5,000 Services.
 const (
 	maxFileBytes = 32 << 20
+	// maxYAMLBytes is for one document, both as typed and as JSON, in which a
+	// character can take six bytes.
+	maxYAMLBytes = 16 << 20
 	// maxFileMarks bounds the values in a file, since the decoders need some
 	// hundred bytes for each, however short it is.
 	maxFileMarks = 1_000_000
@@ -36,6 +39,7 @@ const (
 var (
 	errTooLarge      = fmt.Errorf("it is larger than %d MiB; split it", maxFileBytes>>20)
 	errTooManyValues = fmt.Errorf("it has more than %d keys and list items, counted by their punctuation; split it", maxFileMarks)
+	errLargeYAML     = fmt.Errorf("is larger than %d MiB, as YAML or as JSON; split it into several documents", maxYAMLBytes>>20)
 	errAliases       = fmt.Errorf("the file's YAML aliases expand to more than %d MiB; use fewer, or split it", maxAliasBytes>>20)
 )
 

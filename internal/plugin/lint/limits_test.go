@@ -64,6 +64,11 @@ func TestAliasesAreMeasuredBeforeTheyAreExpanded(t *testing.T) {
 	}
 }
 
+func TestAVeryLargeYAMLDocumentIsRefused(t *testing.T) {
+	wantOne(t, check(t, "local", configMap+"# "+strings.Repeat("x", maxYAMLBytes)), Fault, "larger than 16 MiB")
+	wantOne(t, check(t, "local", configMap+"a: "+strings.Repeat("<", maxYAMLBytes/5)), Fault, "larger than 16 MiB")
+}
+
 func TestAServiceTooLargeForTheAPIServerIsRefused(t *testing.T) {
 	wantOne(t, check(t, "local", balancer("a: "+strings.Repeat("x", maxServiceBytes), "")), Fault, "more than 3 MiB")
 }
