@@ -19,6 +19,8 @@ const (
 	// shortestDelay keeps a RetryError with no delay from spinning.
 	shortestDelay     = 50 * time.Millisecond
 	longestPatchDelay = 15 * time.Second
+	// stallAfter is well past the few minutes that a cloud takes to make a load balancer.
+	stallAfter = 10 * time.Minute
 )
 
 // attempt is how the last call of one kind ended. The zero value means none was made.
@@ -30,6 +32,10 @@ type attempt struct {
 	backends  *nodesets.Backends
 	// starved: no node was eligible, which may be all that the provider minded.
 	starved bool
+	// since is when this run of failures and waits began, or when the call succeeded.
+	since time.Time
+	// stalls counts the periods of stallAfter that a wait has been reported to last.
+	stalls int
 }
 
 func (a attempt) made() bool { return a.class != "" }
@@ -40,9 +46,12 @@ func (a attempt) failed() bool {
 
 // then returns the attempt that follows a and ended in err.
 func (a attempt) then(err error, longestDelay time.Duration) attempt {
-	next := attempt{class: errclass.Of(err)}
+	next := attempt{class: errclass.Of(err), since: time.Now()}
 	if !next.failed() {
 		return next
+	}
+	if a.failed() && !a.since.IsZero() {
+		next.since, next.stalls = a.since, a.stalls
 	}
 	next.cause, next.failures = events.Cause(err), a.failures+1
 	delay := backoff(next.failures, longestDelay)
@@ -53,7 +62,7 @@ func (a attempt) then(err error, longestDelay time.Duration) attempt {
 		delay = max(retry.RetryAfter(), shortestDelay)
 	}
 	if next.class == errclass.InProgress {
-		next.failures = 0
+		next.failures, next.stalls = 0, int(time.Since(next.since)/stallAfter)
 	}
 	next.notBefore = time.Now().Add(delay)
 	return next

@@ -17,8 +17,6 @@ import (
 type summary struct {
 	state                       string
 	pendingSince, deletingSince time.Time
-	// standIn is the Service that the load balancer goes by while an edit is rejected.
-	standIn *v1.Service
 	// owned are the UIDs whose load balancers the ledgers answer for.
 	owned []types.UID
 }
@@ -31,9 +29,6 @@ func (e *entry) summarize(scope scope) {
 		next.state = metrics.Elsewhere
 	default:
 		next.state = cmp.Or(condition.ReasonOf(l.service), condition.Provisioning)
-		if basis := l.basis(); basis != l.service {
-			next.standIn = basis
-		}
 	}
 	if next.state == condition.Provisioning || next.state == condition.ProviderError {
 		next.pendingSince = earliest(e.summary.pendingSince, time.Now())
@@ -53,7 +48,7 @@ func (e *entry) summarize(scope scope) {
 
 func (c *controller) census() metrics.Census {
 	now := time.Now()
-	census := metrics.Census{Services: map[string]int{}, CallsOverdue: int(c.overdue.Load()), Orphans: c.entries.countOrphans()}
+	census := metrics.Census{Services: map[string]int{}, CallsOverdue: int(c.overdue.Load()), Orphans: c.entries.countOrphans() + c.sweeper.countOfOtherClusters()}
 	pending, deleting := now, now
 	c.entries.each(func(e *entry) {
 		census.Services[e.summary.state]++

@@ -1,6 +1,7 @@
 package servicecontroller
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/leadership"
 	"github.com/ballast/ballast/internal/nodesets"
 	"github.com/ballast/ballast/internal/schedule"
 	"github.com/ballast/ballast/internal/version"
@@ -31,11 +33,20 @@ type controller struct {
 	cluster  cluster
 	record   func(*v1.Service, events.Event)
 
+	lease   *leadership.Lease
 	nodes   *nodesets.Tracker
+	pools   *pools
 	entries entries
 	queue   *schedule.Queue[types.NamespacedName]
 	gate    *schedule.Gate[types.NamespacedName]
 	sweeper *sweeper // nil unless the provider can list
+
+	// clusterUID is nil until it has been read.
+	clusterUID atomic.Pointer[string]
+	// firstTerm is the lease's term in which the caches were filled.
+	firstTerm context.Context
+	// abandon cancels all work, reports included.
+	abandon context.CancelFunc
 
 	// overdue counts the calls that outlived their deadline and still run.
 	overdue        atomic.Int64
@@ -48,27 +59,33 @@ type controller struct {
 func newController(opts *options, balancer cloudprovider.LoadBalancer, api cluster, record func(*v1.Service, events.Event), queueName string) *controller {
 	c := &controller{
 		opts: opts, scope: newScope(opts.class, balancer), balancer: balancer, cluster: api, record: record,
+		lease: cmp.Or(opts.lease, leadership.New(0, 0)), pools: newPools(),
 		entries: entries{byName: map[types.NamespacedName]*entry{}},
 		queue:   schedule.NewQueue[types.NamespacedName](queueName),
 		stopped: make(chan struct{}),
 	}
+	c.firstTerm = c.lease.Term()
 	c.gate = schedule.NewGate(opts.workers, func(key types.NamespacedName) { c.queue.Add(key, schedule.Admitted) })
-	c.nodes = nodesets.NewTracker(opts.unreadyGrace, opts.nodeSettle, c.nodesChanged)
+	c.nodes = nodesets.NewTracker(nodesets.Options{
+		Grace: opts.unreadyGrace, Settle: opts.nodeSettle, Hold: opts.onNoNodes == holdAddress, MassUnreadyPercent: int(opts.massUnready),
+	}, c.nodesChanged)
 	return c
 }
 
 // run returns when ctx has ended or the controller has drained.
 func (c *controller) run(ctx context.Context, synced func() bool) {
 	defer close(c.stopped)
+	ctx, c.abandon = context.WithCancel(ctx)
+	defer c.abandon()
 	defer context.AfterFunc(ctx, c.stop)()
-	owner, ok := c.learnOwner(ctx)
-	if !ok || !synced() || !c.attach(ctx, owner) {
+	if !c.learnClusterUID(ctx) || !synced() || !c.awaitLease(ctx) || !c.attach(ctx) {
 		c.stop()
 		return
 	}
-	klog.FromContext(ctx).Info("Ballast is serving", "version", version.String(), "class", c.opts.class, "owner", owner, "concurrentCalls", c.opts.workers)
-	c.startSweeper(owner)
+	klog.FromContext(ctx).Info("Ballast is serving", "version", version.String(), "class", c.opts.class, "owner", c.Marks().Owner, "concurrentCalls", c.opts.workers)
+	c.startSweeper()
 	c.serving.Store(true)
+	go c.awaitClusterUID(ctx)
 
 	var workers sync.WaitGroup
 	for range c.opts.workers + patchWorkers {
@@ -91,7 +108,7 @@ func (c *controller) work(ctx context.Context) bool {
 	}
 	defer c.queue.Done(key)
 	switch {
-	case c.stopping.Load() || ctx.Err() != nil:
+	case !c.awaitLease(ctx) || c.stopping.Load():
 		return false
 	case key == sweepKey:
 		c.sweep(ctx)
@@ -110,16 +127,18 @@ func (c *controller) stop() {
 }
 
 // Drain starts no new call, and waits until the running ones have finished and
-// been reported, or ctx ends. Ballast's own daemon calls it on SIGTERM.
+// been reported, or ctx ends. Then it gives up the lease. Ballast's own daemon
+// calls it on SIGTERM.
 func (c *controller) Drain(ctx context.Context) {
 	c.stop()
-	if !c.serving.Load() {
-		return // no call has started, and now none will
+	if c.serving.Load() { // otherwise no call has started, and now none will
+		select {
+		case <-c.stopped:
+		case <-ctx.Done():
+			return
+		}
 	}
-	select {
-	case <-c.stopped:
-	case <-ctx.Done():
-	}
+	c.releaseLease(ctx)
 }
 
 // Name is the name that the manager knows the controller by.

@@ -29,6 +29,14 @@ type step struct {
 
 func (s step) due(now time.Time) bool { return s.action != doNothing && !s.at.After(now) }
 
+// afterLiveRead delays a step until the Service may be read again, if the last read stopped it.
+func (s step) afterLiveRead(l *ledger) step {
+	if l.liveRead.notBefore.After(s.at) && l.needsLiveRead(s.action) {
+		s.at = l.liveRead.notBefore
+	}
+	return s
+}
+
 // before reports whether s displaces a step that was considered earlier.
 func (s step) before(earlier step, now time.Time) bool {
 	return s.action != doNothing && !earlier.due(now) && (earlier.action == doNothing || s.at.Before(earlier.at))
@@ -40,11 +48,11 @@ const ensureFailuresBeforeUpdate = 3
 // decide is pure. It returns the first step that is due, else the one due soonest.
 func decide(l *ledger, v view, now time.Time) step {
 	if !v.wanted {
-		return deleteStep(l)
+		return deleteStep(l).afterLiveRead(l)
 	}
 	var soonest step
 	for _, s := range [...]step{ensureStep(l, v), updateStep(l, v), verifyStep(l)} {
-		if s.before(soonest, now) {
+		if s = s.afterLiveRead(l); s.before(soonest, now) {
 			soonest = s
 		}
 	}
@@ -91,7 +99,7 @@ func looksSettled(service *v1.Service, v view) bool {
 }
 
 func updateStep(l *ledger, v view) step {
-	exists := l.ensure.class == errclass.OK || l.hasAddress()
+	exists := l.ensure.class == errclass.OK || l.serves()
 	if !exists || !l.current() || l.elsewhere() || l.ensure.class == errclass.InProgress || v.backends.Same(l.backends) {
 		return step{}
 	}
@@ -115,7 +123,10 @@ func updateStep(l *ledger, v view) step {
 }
 
 func verifyStep(l *ledger) step {
-	if l.verifyAt.IsZero() || !l.current() || l.ensure.class != errclass.OK || l.update.class == errclass.InProgress {
+	if l.mustBeFound() {
+		return step{doVerify, schedule.FollowUp, l.check.notBefore}
+	}
+	if l.verifyAt.IsZero() || l.repair != noRepair || !l.current() || l.ensure.class != errclass.OK || l.update.class == errclass.InProgress {
 		return step{}
 	}
 	return step{doVerify, schedule.Background, l.verifyAt}

@@ -20,13 +20,15 @@ import (
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/nodesets"
 	"github.com/ballast/ballast/nodefilter"
+	"github.com/ballast/ballast/providers"
 )
 
 const (
 	previewInterval  = 2 * time.Second
-	maxPreviewLine   = 4096
+	maxPreviewLine   = 1 << 20
 	previewRetryWait = 30 * time.Second
 )
 
@@ -42,27 +44,21 @@ type preview struct {
 	changes, failed bool
 }
 
-// In a dry run, entries serve only to answer Host.NodesOf.
-func (c *controller) previewSeen(service *v1.Service) {
-	c.entries.with(keyOf(service), true, func(e *entry) { e.newest = service })
-}
+func (c *controller) previewSeen(service *v1.Service) { c.pools.setLive(keyOf(service), service) }
 
-func (c *controller) previewGone(service *v1.Service) {
-	c.entries.with(keyOf(service), false, func(e *entry) { e.newest = nil })
-	c.entries.dropIfIdle(keyOf(service), c.scope)
-}
+func (c *controller) previewGone(service *v1.Service) { c.pools.setLive(keyOf(service), nil) }
 
 // runDry has no path to a patch, an event or a provider call that writes.
 func (c *controller) runDry(ctx context.Context, synced func() bool, services listers.ServiceLister) {
-	owner, ok := c.learnOwner(ctx)
-	if !ok || !synced() || !c.attach(ctx, owner) {
+	if !c.learnClusterUID(ctx) || !synced() || !c.attach(ctx) {
 		return
 	}
 	var shown map[types.UID]*preview
+	var swept sweepPreview
 	for {
 		all, _ := services.List(labels.Everything()) // a cache cannot fail
 		var failed int
-		shown, failed = c.previewAll(ctx, os.Stdout, all, shown)
+		shown, failed = c.previewAll(ctx, os.Stdout, all, c.previewSweep(ctx, &swept, all), shown)
 		if c.opts.dryRun == dryRunOnce {
 			klog.FlushAndExit(klog.ExitFlushTimeout, min(failed, 1))
 		}
@@ -74,8 +70,9 @@ func (c *controller) runDry(ctx context.Context, synced func() bool, services li
 	}
 }
 
-// previewAll prints each Service whose preview differs from the one shown.
-func (c *controller) previewAll(ctx context.Context, out io.Writer, services []*v1.Service, shown map[types.UID]*preview) (_ map[types.UID]*preview, failed int) {
+// previewAll prints each Service whose preview differs from the one shown, and
+// likewise what the sweep would do.
+func (c *controller) previewAll(ctx context.Context, out io.Writer, services []*v1.Service, swept []*preview, shown map[types.UID]*preview) (_ map[types.UID]*preview, failed int) {
 	services = slices.DeleteFunc(services, func(s *v1.Service) bool { return !c.scope.wants(s) && !c.scope.marked(s) })
 	slices.SortFunc(services, func(a, b *v1.Service) int { return strings.Compare(keyOf(a).String(), keyOf(b).String()) })
 	previews := make([]*preview, len(services))
@@ -90,7 +87,7 @@ func (c *controller) previewAll(ctx context.Context, out io.Writer, services []*
 	_ = group.Wait() // failures are in the previews
 
 	next, changes, printed := map[types.UID]*preview{}, 0, shown == nil
-	for _, p := range previews {
+	for _, p := range slices.Concat(previews, swept) {
 		next[p.service.UID] = p
 		if old := shown[p.service.UID]; old == nil || !slices.Equal(old.lines, p.lines) {
 			p.print(out)
@@ -103,7 +100,7 @@ func (c *controller) previewAll(ctx context.Context, out io.Writer, services []*
 		}
 	}
 	for _, old := range shown {
-		if next[old.service.UID] == nil {
+		if next[old.service.UID] == nil && old.backends != nil {
 			c.nodes.Unwatch(keyOf(old.service))
 		}
 	}
@@ -119,6 +116,9 @@ func (p *preview) print(out io.Writer) {
 		separator = "\n  "
 	}
 	text := keyOf(p.service).String() + ":"
+	if keyOf(p.service) == sweepKey {
+		text = "The orphan sweep:"
+	}
 	for _, line := range p.lines {
 		text += separator + events.Line(line, maxPreviewLine)
 	}
@@ -139,11 +139,11 @@ func (c *controller) previewOne(ctx context.Context, service *v1.Service, old *p
 	}
 	p.expires = nextVerification(service.UID, c.opts.verifyPeriod, time.Now())
 
-	ctx, heard := listenForWarnings(ctx)
+	ctx, heard := extension.Listen(ctx)
 	changes, err := c.previewChanges(ctx, service, v)
 	switch class := errclass.Of(err); {
 	case class == errclass.Elsewhere:
-		p.lines = []string{"nothing (implemented elsewhere)"}
+		p.lines = append([]string{"nothing (implemented elsewhere)"}, warningLines(heard().Warnings)...)
 		return p
 	case class == errclass.Permanent:
 		p.lines, p.failed = []string{"would be rejected: " + events.Cause(err)}, true
@@ -158,10 +158,19 @@ func (c *controller) previewOne(ctx context.Context, service *v1.Service, old *p
 	if v.starved() {
 		p.lines = append(p.lines, "warning: no node is eligible ("+v.set.Census+")")
 	}
-	for _, warning := range heard() {
-		p.lines = append(p.lines, "warning: "+warning.Message)
+	if mass := v.set.MassUnready; mass.Unready > 0 {
+		p.lines = append(p.lines, "warning: "+events.MassUnready(mass).Message)
 	}
+	report := heard()
+	p.lines = append(p.lines, warningLines(warnings{report.BackendWarnings, report.Warnings, c.ownWarnings(service, nil)}.all())...)
 	return p
+}
+
+func warningLines(warnings []providers.Warning) (lines []string) {
+	for _, warning := range warnings {
+		lines = append(lines, "warning: "+warning.Message)
+	}
+	return lines
 }
 
 func (c *controller) previewChanges(ctx context.Context, service *v1.Service, v view) ([]string, error) {

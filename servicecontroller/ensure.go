@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -12,29 +11,18 @@ import (
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/events"
-	"github.com/ballast/ballast/internal/spec/ballastspec"
-	"github.com/ballast/ballast/providers"
+	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/internal/metrics"
 )
 
-const (
-	maxDoubtful = 8
-	maxWarnings = 16
-)
+const maxDoubtful = 8
 
 func (t *turn) ensure(ctx context.Context, l *ledger, v view) {
 	// A call that only confirms what should already be so speaks only if the status changes.
 	quiet := l.resumed || l.repair == quietRepair || l.elsewhere()
-	before := l.ensure
-	if !l.current() {
-		before = attempt{}
-		if !quiet && v.fault == nil {
-			t.record(l.service, events.Ensuring(editedFields(l.applied, l.service)))
-		}
-	}
-	l.owned, l.cleaned, l.deletion = true, false, attempt{}
-	l.resumed, l.resumedWith, l.repair, l.asked = false, nil, noRepair, l.intent
+	before := t.beginEnsure(l, v, quiet)
 
-	ingress, warnings, err := t.callEnsure(ctx, l.service, v)
+	ingress, report, err := t.callEnsure(ctx, l.service, v)
 	if ctx.Err() != nil {
 		return
 	}
@@ -43,29 +31,33 @@ func (t *turn) ensure(ctx context.Context, l *ledger, v view) {
 	if l.ensure.starved && l.ensure.class == errclass.Permanent && t.editLostTheNodes(l) {
 		l.ensure.starved = false // a refused edit must not empty a load balancer that serves
 	}
-	l.neverServed = v.starved() && (l.neverServed || !l.hasAddress())
+	l.neverServed = v.starved() && (l.neverServed || !l.serves())
 
-	var story []events.Event
-	for _, warning := range warnings {
-		if !before.failed() || !slices.Contains(l.warnings, warning) {
-			story = append(story, events.Advice(warning))
-		}
+	known := l.warnings.all()
+	l.warnings = warnings{ofBackends: report.BackendWarnings, ofProvider: report.Warnings}
+	if v.fault == nil && !l.elsewhere() {
+		l.warnings.ofController = t.ownWarnings(l.service, ingress)
 	}
-	l.warnings = warnings
+	story := adviceFor(l.warnings.all())
+	if before.failed() || l.elsewhere() {
+		story = adviceFor(missingFrom(known, l.warnings.all()))
+	}
 
 	switch l.ensure.class {
 	case errclass.OK:
-		story = append(story, events.Ensured(ingress, l.told, v.backends, v.set))
+		accepted := v.backends.Without(report.RefusedNodes)
+		story = append(story, events.Ensured(ingress, l.told, accepted, report.RefusedNodes, v.set))
 		l.applied, l.doubtful, l.ingress = l.service, nil, ingress
-		l.backends, l.told, l.update = v.backends, v.backends, attempt{}
+		l.addressLost = len(ingress) == 0 && hasAddress(l.service)
+		l.backends, l.told, l.update = v.backends, accepted, attempt{}
+		l.missing, l.mayExist, l.found = false, false, false
 		l.verifyAt = nextVerification(l.service.UID, t.opts.verifyPeriod, time.Now())
 	case errclass.Elsewhere:
 		klog.FromContext(ctx).V(2).Info("The load balancer is implemented elsewhere")
 		l.ingress, l.backends, l.update = nil, nil, attempt{}
-		return
+		quiet = false // no condition will carry the warnings
 	default:
-		t.doubt(l, v)
-		story = append(story, l.ensure.story(ctx, before, events.SyncFailed)...)
+		story = append(story, t.ensureFailed(ctx, l, v, before, report)...)
 		// After a restart, only a rejection is old news.
 		quiet = quiet && l.ensure.class == errclass.Permanent
 	}
@@ -74,6 +66,38 @@ func (t *turn) ensure(ctx context.Context, l *ledger, v view) {
 	} else {
 		t.tell(l.service, story)
 	}
+}
+
+// beginEnsure says why the call is made, and returns the last attempt at the same version.
+func (t *turn) beginEnsure(l *ledger, v view, quiet bool) (before attempt) {
+	if l.repair == announcedRepair {
+		t.record(l.service, events.Drifted(l.drift))
+		metrics.DriftRepairs.WithLabelValues().Inc()
+	}
+	if l.current() {
+		before = l.ensure
+	} else if !quiet && v.fault == nil {
+		t.record(l.service, events.Ensuring(editedFields(l.applied, l.service)))
+	}
+	l.owned, l.cleaned, l.deletion = true, false, attempt{}
+	l.resumed, l.resumedWith, l.repair, l.asked = false, nil, noRepair, l.intent
+	return before
+}
+
+// ensureFailed returns what there is to say.
+func (t *turn) ensureFailed(ctx context.Context, l *ledger, v view, before attempt, report extension.Report) []events.Event {
+	t.doubt(l, v)
+	if l.ensure.class == errclass.InProgress && before.class != errclass.InProgress && l.hasAddress() && !l.missing {
+		// The provider may be making anew what was deleted behind our back.
+		finding, _ := t.findAddressDrift(ctx, l)
+		l.missing = finding != ""
+	}
+	inCondition, inEvent := l.sourceRangeNotes(report)
+	story := l.ensure.story(ctx, before, func(class errclass.Class, cause string) events.Event {
+		return events.SyncFailed(class, cause+inEvent)
+	})
+	l.ensure.cause += inCondition
+	return story
 }
 
 // editLostTheNodes reports whether only an edit stands between a Service and its nodes.
@@ -86,17 +110,11 @@ func (t *turn) editLostTheNodes(l *ledger) bool {
 	return before.Key() != after.Key() && t.nodes.Peek(before).Eligible.Len() > 0
 }
 
-func (t *turn) callEnsure(ctx context.Context, service *v1.Service, v view) ([]v1.LoadBalancerIngress, []providers.Warning, error) {
+func (t *turn) callEnsure(ctx context.Context, service *v1.Service, v view) ([]v1.LoadBalancerIngress, extension.Report, error) {
 	if v.fault != nil {
-		return nil, nil, v.fault
+		return nil, extension.Report{}, v.fault
 	}
-	ctx, heard := listenForWarnings(ctx)
-	for _, hint := range ballastspec.Catalog.Read(service.Annotations).Warnings() {
-		providers.Warn(ctx, providers.Warning{Message: hint})
-	}
-	if _, selects := service.Annotations[providers.NodeSelectorAnnotation]; selects && t.opts.nodes.SameNodes {
-		providers.Warn(ctx, providers.Warning{Message: "annotation " + providers.NodeSelectorAnnotation + " has no effect: the controller runs with --lb-same-nodes"})
-	}
+	ctx, heard := extension.Listen(ctx)
 	var status *v1.LoadBalancerStatus
 	err := t.call(ctx, "ensure", func(ctx context.Context) (err error) {
 		status, err = t.balancer.EnsureLoadBalancer(ctx, t.opts.clusterName, service.DeepCopy(), v.backends.Nodes())
@@ -105,10 +123,11 @@ func (t *turn) callEnsure(ctx context.Context, service *v1.Service, v view) ([]v
 		}
 		return err
 	})
-	if err != nil {
-		return nil, heard(), err
+	report := heard()
+	if err := requireBackend(err, v.backends, report); err != nil {
+		return nil, report, err
 	}
-	return canonical(unmarked(status.Ingress)), heard(), nil
+	return canonical(unmarked(status.Ingress)), report, nil
 }
 
 // doubt notes what a failed ensure may have left behind.
@@ -132,6 +151,8 @@ func (t *turn) doubt(l *ledger, v view) {
 // story is what there is to say of a failed attempt.
 func (a attempt) story(ctx context.Context, before attempt, failure func(errclass.Class, string) events.Event) []events.Event {
 	switch {
+	case a.class == errclass.InProgress && a.stalls > before.stalls:
+		return []events.Event{events.Stalled(time.Since(a.since), a.cause)}
 	case a.class == errclass.InProgress && a.repeats(before):
 		return nil
 	case a.class == errclass.InProgress:
@@ -148,22 +169,5 @@ func (a attempt) story(ctx context.Context, before attempt, failure func(errclas
 func (c *controller) tell(service *v1.Service, story []events.Event) {
 	for _, event := range story {
 		c.record(service, event)
-	}
-}
-
-func listenForWarnings(ctx context.Context) (_ context.Context, heard func() []providers.Warning) {
-	var mu sync.Mutex
-	var warnings []providers.Warning
-	ctx = providers.WithWarnings(ctx, func(warning providers.Warning) {
-		mu.Lock()
-		defer mu.Unlock()
-		if len(warnings) < maxWarnings && !slices.Contains(warnings, warning) {
-			warnings = append(warnings, warning)
-		}
-	})
-	return ctx, func() []providers.Warning {
-		mu.Lock()
-		defer mu.Unlock()
-		return slices.Clone(warnings)
 	}
 }

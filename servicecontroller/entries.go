@@ -1,6 +1,7 @@
 package servicecontroller
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +20,8 @@ type entry struct {
 	newest       *v1.Service // as the informer last gave it; nil once deleted
 	nodesChanged time.Time
 	summary      summary
+	// retryNow and marksChanged wait for the next sync.
+	retryNow, marksChanged bool
 
 	// Only the worker that holds the key touches these.
 	live *ledger
@@ -74,6 +77,12 @@ func (es *entries) each(use func(*entry)) {
 	}
 }
 
+func (es *entries) keys() []types.NamespacedName {
+	es.mu.Lock()
+	defer es.mu.Unlock()
+	return slices.Collect(maps.Keys(es.byName))
+}
+
 // hasUnreadSweep reports whether the sweep has found something under key that no
 // sync has taken in yet.
 func (es *entries) hasUnreadSweep(key types.NamespacedName) (unread bool) {
@@ -120,9 +129,13 @@ func (es *entries) replaceOrphans(e *entry, successor sighting) {
 	delete(es.orphans, key)
 }
 
-func (c *controller) serviceSeen(service *v1.Service) { c.deliver(sighting{service: service}) }
+func (c *controller) serviceSeen(service *v1.Service) {
+	c.pools.setLive(keyOf(service), service)
+	c.deliver(sighting{service: service})
+}
 
 func (c *controller) serviceGone(service *v1.Service) {
+	c.pools.setLive(keyOf(service), nil)
 	c.deliver(sighting{service: service, gone: true})
 }
 

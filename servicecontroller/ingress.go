@@ -74,3 +74,9 @@ func unmarked(ingress []v1.LoadBalancerIngress) []v1.LoadBalancerIngress {
 	}
 	return ingress
 }
+
+func hasPortError(ingress []v1.LoadBalancerIngress) bool {
+	return slices.ContainsFunc(ingress, func(entry v1.LoadBalancerIngress) bool {
+		return slices.ContainsFunc(entry.Ports, func(port v1.PortStatus) bool { return port.Error != nil })
+	})
+}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/leadership"
 	"github.com/ballast/ballast/internal/metrics"
 )
 
@@ -83,6 +84,10 @@ func (o *options) adjust(manager *config.CompletedConfig) error {
 	if o.dryRun != dryRunOff || o.class != "" {
 		generic.Controllers = []string{names.ServiceLBController}
 		generic.LeaderMigrationEnabled = false
+	}
+	if election := generic.LeaderElection; election.LeaderElect && manager.Kubeconfig != nil {
+		o.lease = leadership.New(election.LeaseDuration.Duration, election.RenewDeadline.Duration)
+		manager.Kubeconfig = o.lease.Observe(manager.Kubeconfig)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package servicecontroller
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -10,7 +11,6 @@ import (
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/events"
 	"github.com/ballast/ballast/internal/nodesets"
-	"github.com/ballast/ballast/providers"
 )
 
 // ledger is what is known of one Service, by UID, and of its load balancer.
@@ -30,6 +30,10 @@ type ledger struct {
 	// clearAddress: the address in the status is of the load balancer that was deleted.
 	clearAddress bool
 	cloudState
+
+	// term is the lease's term in which the Service was last known to be current.
+	term     context.Context
+	liveRead attempt
 
 	patch attempt
 	// staleVersion is the resourceVersion that the API server last refused.
@@ -52,6 +56,9 @@ type cloudState struct {
 	// edited or ensured since. resumedWith is the nodes at that first sight.
 	resumed     bool
 	resumedWith *nodesets.Backends
+	// mayExist: an earlier controller served the Service, and only the cloud can
+	// say whether its load balancer is still there. found: the cloud said so.
+	mayExist, found bool
 
 	ensure, update, deletion attempt
 	asked                    intent // of the last ensure
@@ -62,7 +69,11 @@ type cloudState struct {
 	// backends are confirmed by the last call, or nil. told are the last that an event gave.
 	backends, told *nodesets.Backends
 	ingress        []v1.LoadBalancerIngress
-	warnings       []providers.Warning
+	// addressLost: the last ensure gave no address, and the status still has one.
+	addressLost bool
+	warnings    warnings
+	// reportedUnready is the count of held nodes that the last sync saw.
+	reportedUnready int
 	// neverServed: the address came while no node was eligible, so there is no
 	// traffic for a last resort to save.
 	neverServed bool
@@ -71,8 +82,13 @@ type cloudState struct {
 	announced bool
 
 	verifyAt time.Time
-	drift    string // what the last check found
-	repair   repairKind
+	check    attempt
+	// checkWarning stands while the checks keep failing.
+	checkWarning string
+	drift        string // what the last check found
+	// missing: nothing answers at the published address, and no ensure has succeeded since.
+	missing bool
+	repair  repairKind
 }
 
 type repairKind int
@@ -83,7 +99,22 @@ const (
 	quietRepair
 )
 
-func (l *ledger) hasAddress() bool { return len(l.ingress) > 0 || hasAddress(l.service) }
+func (l *ledger) hasAddress() bool {
+	return len(l.ingress) > 0 || hasAddress(l.service) && !l.addressLost
+}
+
+// serves reports whether a load balancer is known that clients may be using.
+func (l *ledger) serves() bool { return l.hasAddress() || l.found }
+
+// hurry ends a failed ensure's backoff. New marks call for an ensure in any case.
+func (l *ledger) hurry(retryNow, marksChanged bool) {
+	if retryNow || marksChanged {
+		l.ensure.notBefore = time.Time{}
+	}
+	if marksChanged && l.ensure.class == errclass.OK && l.repair == noRepair {
+		l.repair = quietRepair
+	}
+}
 
 func (l *ledger) elsewhere() bool { return l.ensure.class == errclass.Elsewhere }
 
@@ -165,6 +196,10 @@ func (e *entry) retireLive() {
 func (l *ledger) see(s sighting, scope scope) {
 	service, first, before := s.service, l.service == nil, l.intent
 	l.service, l.intent = service, intentOf(service)
+	l.addressLost = l.addressLost && hasAddress(service)
+	if l.intent != before || service.DeletionTimestamp != nil {
+		l.liveRead = attempt{} // the watch has spoken
+	}
 	if !l.cleaned && scope.marked(service) {
 		l.owned = true
 	}
@@ -181,7 +216,7 @@ func (l *ledger) see(s sighting, scope scope) {
 	}
 	switch {
 	case first && l.owned && condition.ReasonOf(service) != condition.Provisioning:
-		l.resumed = true
+		l.resumed, l.mayExist = true, true
 	case l.intent != before:
 		l.resumed = false
 		if l.editedAt.IsZero() {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/ballast/ballast/internal/annotation"
+	"github.com/ballast/ballast/internal/leadership"
 	"github.com/ballast/ballast/nodefilter"
 )
 
@@ -38,6 +40,7 @@ type options struct {
 	unreadyGrace  time.Duration
 	nodeSettle    time.Duration
 	onNoNodes     noNodesMode
+	massUnready   percent
 	maxRetryDelay time.Duration
 	callTimeout   time.Duration
 	verifyPeriod  time.Duration
@@ -50,6 +53,8 @@ type options struct {
 	// From the stock flags.
 	clusterName string
 	workers     int
+	// lease is nil without leader election.
+	lease *leadership.Lease
 }
 
 func defaultOptions() *options {
@@ -58,6 +63,7 @@ func defaultOptions() *options {
 		unreadyGrace:  10 * time.Second,
 		nodeSettle:    time.Second,
 		onNoNodes:     holdAddress,
+		massUnready:   50,
 		maxRetryDelay: 5 * time.Minute,
 		callTimeout:   15 * time.Minute,
 		verifyPeriod:  10 * time.Minute,
@@ -83,6 +89,8 @@ func (o *options) addFlags(fs *pflag.FlagSet) {
 		"How long nodes must be quiet before load balancers follow them. A burst waits at most 10 times this, a trickle of new nodes 30 times.")
 	fs.Var(choice(&o.onNoNodes, holdAddress, emptyBackends, withdrawAddress), "lb-on-no-nodes",
 		"When no node is eligible: hold keeps the address and falls back to unready, cordoned and tainted nodes; empty keeps the address with no backends; withdraw also takes the address out of the status.")
+	fs.Var(&o.massUnready, "lb-mass-unready-share",
+		"Under --lb-on-no-nodes=hold, unready backends stay when there are at least 5 and they are more than this share of a load balancer's, since the fault is then more likely in the control plane. off lets them leave.")
 	fs.Var(duration(&o.maxRetryDelay, time.Millisecond), "lb-max-retry-delay",
 		"Longest wait between attempts after a failure.")
 	fs.Var(duration(&o.callTimeout, time.Millisecond), "lb-call-timeout",
@@ -139,6 +147,33 @@ func duration(target *time.Duration, least time.Duration) parsed[time.Duration] 
 		}
 		return value, nil
 	}}
+}
+
+// percent is a share that can be exceeded, or 100 for one that cannot.
+type percent int
+
+func (*percent) Type() string { return "percent|off" }
+
+func (p *percent) String() string {
+	if *p == 100 {
+		return "off"
+	}
+	return fmt.Sprintf("%d%%", *p)
+}
+
+func (p *percent) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if text == "off" {
+		text = "100%"
+	}
+	// Without its sign, 0 or 1 could as well mean off or all.
+	number, signed := strings.CutSuffix(text, "%")
+	value, err := strconv.Atoi(strings.TrimSpace(number))
+	if err != nil || value < 0 || value > 100 || !signed && value <= 1 {
+		return errors.New("want a whole percentage such as 50%, or off")
+	}
+	*p = percent(value)
+	return nil
 }
 
 // The limit leaves room for a class's suffix in a 63-character cloud label.

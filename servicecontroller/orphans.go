@@ -4,178 +4,114 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/events"
-	"github.com/ballast/ballast/internal/schedule"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/providers"
 )
 
-// sweepKey is no Service's name. It takes the sweep through the same queue and
-// gate as all other work.
-var sweepKey = types.NamespacedName{}
+var errNoListing = fmt.Errorf("the provider cannot list, or the controller has no owner ID: %w", errors.ErrUnsupported)
 
-const (
-	defaultSweepPeriod = 10 * time.Minute
-	// firstSweepWait bounds how long a slow listing holds up creations.
-	firstSweepWait = 30 * time.Second
-)
-
-// sweeper finds load balancers that leaked while no controller ran.
-type sweeper struct {
-	lister  providers.Lister
-	last    attempt
-	found   map[types.UID]time.Time // when each orphan was first seen
-	alarm   alarm
-	overdue atomic.Bool
-
-	mu sync.Mutex
-	// awaiting are the Services found at start-up that may have replaced one
-	// whose load balancer remains, and must be made after it is deleted.
-	awaiting   sets.Set[types.NamespacedName]
-	awaitUntil time.Time
-	// A listing may still show what was deleted during it, or just before.
-	deleted, deletedBefore sets.Set[types.UID]
-}
-
-func (c *controller) startSweeper(owner string) {
-	lister, ok := c.balancer.(providers.Lister)
-	if _, knowsOwner := c.balancer.(providers.Attacher); !ok || knowsOwner && owner == "" {
-		return
+// list returns errors.ErrUnsupported if the provider cannot, or may not, list.
+func (t *turn) list(ctx context.Context) ([]extension.LoadBalancer, error) {
+	lister, lists := t.balancer.(providers.Lister)
+	if _, needsOwner := t.balancer.(providers.Attacher); !lists || needsOwner && t.Marks().Owner == "" {
+		return nil, errNoListing
 	}
-	s := &sweeper{lister: lister, awaiting: sets.New[types.NamespacedName](), awaitUntil: time.Now().Add(firstSweepWait), deleted: sets.New[types.UID]()}
-	c.entries.each(func(e *entry) {
-		if e.newest != nil && !hasAddress(e.newest) {
-			s.awaiting.Insert(keyOf(e.newest))
-		}
-	})
-	c.sweeper = s
-	c.queue.Add(sweepKey, schedule.Admitted)
-}
-
-// awaitFirst returns until when key should wait for the first sweep.
-func (s *sweeper) awaitFirst(key types.NamespacedName) time.Time {
-	if s == nil {
-		return time.Time{}
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if !s.awaiting.Has(key) {
-		return time.Time{}
-	}
-	return s.awaitUntil
-}
-
-func (s *sweeper) noteDeleted(uid types.UID) {
-	if s == nil {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.deleted != nil {
-		s.deleted.Insert(uid)
-	}
-}
-
-func (s *sweeper) justDeleted(uid types.UID) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.deleted.Has(uid) || s.deletedBefore.Has(uid)
-}
-
-// finishRound returns the Services that waited for it.
-func (s *sweeper) finishRound(last bool) sets.Set[types.NamespacedName] {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	awaiting := s.awaiting
-	s.awaiting, s.deletedBefore, s.deleted = nil, s.deleted, sets.New[types.UID]()
-	if last {
-		s.deletedBefore, s.deleted = nil, nil
-	}
-	return awaiting
-}
-
-func (c *controller) sweep(ctx context.Context) {
-	s, priority := c.sweeper, schedule.Background
-	if !s.last.made() {
-		priority = schedule.Admitted
-	}
-	if s.overdue.Load() {
-		return
-	}
-	slot, admitted := c.gate.Enter(sweepKey, priority)
-	if !admitted {
-		return
-	}
-	t := &turn{controller: c, key: sweepKey, overdue: &s.overdue, slot: slot}
-	var owned []providers.Owned
+	var listed []extension.LoadBalancer
 	err := t.call(ctx, "list", func(ctx context.Context) (err error) {
-		owned, err = s.lister.ListLoadBalancers(ctx, c.opts.clusterName)
+		if describer, ok := t.balancer.(extension.Lister); ok {
+			listed, err = describer.DescribeOwned(ctx, t.opts.clusterName)
+			return err
+		}
+		owned, err := lister.ListLoadBalancers(ctx, t.opts.clusterName)
+		for _, one := range owned {
+			listed = append(listed, extension.LoadBalancer{Owned: one, CloudName: t.balancer.GetLoadBalancerName(ctx, t.opts.clusterName, stubOf(one))})
+		}
 		return err
 	})
-	t.end()
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(listed, func(b extension.LoadBalancer) bool { return b.UID == "" || b.Name == "" || b.Namespace == "" }), nil
+}
 
-	next := time.Now().Add(cmp.Or(c.opts.verifyPeriod, defaultSweepPeriod))
-	if err == nil {
-		var graceEnds time.Time
-		graceEnds, err = c.judgeOwned(ctx, owned)
-		next = earliest(next, graceEnds)
-	}
-	s.last = s.last.then(err, c.opts.maxRetryDelay)
-	unsupported := errors.Is(err, errors.ErrUnsupported)
-	for key := range s.finishRound(unsupported) {
-		c.queue.Add(key, schedule.NewWork)
-	}
+// finding is how a listed load balancer stands to the Service that now has its name.
+type finding int
+
+const (
+	inUse finding = iota
+	// ofOtherCluster bears another cluster's UID, so that cluster may be using it.
+	ofOtherCluster
+	// replaced: the Service of that name has another UID.
+	replaced
+	// unwanted: its Service no longer asks for a load balancer of ours.
+	unwanted
+	// orphaned: no Service has its name.
+	orphaned
+)
+
+func (c *controller) findingFor(balancer extension.LoadBalancer, live *v1.Service) finding {
+	ours := c.Marks().ClusterUID
 	switch {
-	case unsupported:
-		klog.FromContext(ctx).Info("The orphan sweep is off", "cause", events.Cause(err))
-		next = time.Time{}
-	case s.last.failed() && ctx.Err() == nil:
-		klog.FromContext(ctx).Info("The orphan sweep failed and will be tried again", "cause", s.last.cause)
-		next = s.last.notBefore
+	case live != nil && live.UID == balancer.UID && c.scope.wants(live):
+		return inUse
+	case ours != "" && balancer.ClusterUID != "" && balancer.ClusterUID != ours:
+		return ofOtherCluster
+	case live == nil:
+		return orphaned
+	case live.UID != balancer.UID:
+		return replaced
+	default:
+		return unwanted
 	}
-	c.wakeAt(&s.alarm, sweepKey, next)
 }
 
 // judgeOwned returns when the next orphan's grace ends.
-func (c *controller) judgeOwned(ctx context.Context, listed []providers.Owned) (graceEnds time.Time, failure error) {
+func (c *controller) judgeOwned(ctx context.Context, listed []extension.LoadBalancer) (graceEnds time.Time, failure error) {
 	s, found, kept := c.sweeper, map[types.UID]time.Time{}, map[types.NamespacedName][]*v1.Service{}
-	for _, owned := range listed {
-		stub := stubOf(owned)
+	others := sets.New[types.UID]()
+	for _, balancer := range listed {
+		stub := stubOf(balancer.Owned)
 		key := keyOf(stub)
-		if owned.UID == "" || owned.Name == "" || owned.Namespace == "" || c.accountedFor(key, owned.UID) || s.justDeleted(owned.UID) {
+		if c.accountedFor(key, balancer.UID) || s.justDeleted(balancer.UID) {
 			continue
 		}
-		firstSeen, known := s.found[owned.UID]
+		if reported := s.ofOtherClusters.Load(); reported != nil && reported.Has(balancer.UID) && c.findingFor(balancer, nil) == ofOtherCluster {
+			others.Insert(balancer.UID)
+			continue
+		}
+		firstSeen, known := s.found[balancer.UID]
 		// A cache can lag, and a deletion cannot be undone.
 		live, err := c.cluster.liveService(ctx, key)
-		switch {
-		case err != nil:
-			failure = err
-			if known {
-				found[owned.UID], kept[key] = firstSeen, append(kept[key], stub)
+		if err != nil {
+			if failure = err; known {
+				found[balancer.UID], kept[key] = firstSeen, append(kept[key], stub)
 			}
-		case live != nil && live.UID != owned.UID:
+			continue
+		}
+		switch c.findingFor(balancer, live) {
+		case ofOtherCluster:
+			others.Insert(balancer.UID)
+			c.record(cmp.Or(live, stub), events.OfOtherCluster(balancer))
+		case replaced:
 			c.deliver(sighting{service: stub, swept: true, gone: true})
-		case live != nil:
-			if !c.scope.wants(live) {
-				c.deliver(sighting{service: live, swept: true})
-			}
-		default:
+		case unwanted:
+			c.deliver(sighting{service: live, swept: true})
+		case orphaned:
 			if !known {
 				firstSeen = time.Now()
-				c.reportOrphan(stub)
+				c.record(stub, c.orphanEvent(balancer))
 			}
-			found[owned.UID] = firstSeen
+			found[balancer.UID] = firstSeen
 			if c.opts.orphans == deleteOrphans {
 				due := firstSeen.Add(c.opts.orphanGrace)
 				if !due.After(time.Now()) {
@@ -188,6 +124,7 @@ func (c *controller) judgeOwned(ctx context.Context, listed []providers.Owned) (
 		}
 	}
 	s.found = found
+	s.ofOtherClusters.Store(&others)
 	c.entries.setOrphans(kept)
 	return graceEnds, failure
 }
@@ -200,12 +137,12 @@ func stubOf(owned providers.Owned) *v1.Service {
 	}
 }
 
-func (c *controller) reportOrphan(stub *v1.Service) {
+func (c *controller) orphanEvent(balancer extension.LoadBalancer) events.Event {
 	var grace *time.Duration
 	if c.opts.orphans == deleteOrphans {
 		grace = &c.opts.orphanGrace
 	}
-	c.record(stub, events.Orphaned(stub.UID, grace))
+	return events.Orphaned(balancer, grace)
 }
 
 // accountedFor reports whether a sync already serves or deletes that load balancer.

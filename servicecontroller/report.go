@@ -3,6 +3,7 @@ package servicecontroller
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -29,6 +30,7 @@ func (c *controller) report(ctx context.Context, e *entry, v view) bool {
 	if l == nil {
 		return false
 	}
+	c.warnOfMassUnreadiness(l, v)
 	var want outward
 	if v.wanted {
 		want = c.whileServed(e, v)
@@ -56,7 +58,12 @@ func (c *controller) report(ctx context.Context, e *entry, v view) bool {
 	if written.ResourceVersion == old.ResourceVersion {
 		l.superseded = l.superseded[:len(l.superseded)-1] // no event will follow
 	}
-	l.patch, l.wrote, l.wroteAt = attempt{}, want, time.Now()
+	l.wrote, l.wroteAt = want, time.Now()
+	if lost := c.lostInWriting(want, written); v.wanted && lost != "" {
+		c.patchFailed(ctx, l, fmt.Errorf("the API server accepted the write but changed the %s, as a mutating admission webhook can", lost))
+	} else {
+		l.patch = attempt{}
+	}
 	klog.FromContext(ctx).V(2).Info("Wrote the Service's status", "reason", want.reason())
 
 	c.tell(written, l.ifChanged)
@@ -66,6 +73,20 @@ func (c *controller) report(ctx context.Context, e *entry, v view) bool {
 		l.noteReady(v)
 	}
 	return true
+}
+
+// lostInWriting names what the stored Service lacks of a patch that succeeded, if anything.
+func (c *controller) lostInWriting(want outward, written *v1.Service) string {
+	switch {
+	case !c.scope.holds(written):
+		return "finalizer"
+	case events.Addresses(canonical(written.Status.LoadBalancer.Ingress)) != events.Addresses(canonical(want.ingress)):
+		return "address"
+	case condition.ReasonOf(written) != want.reason():
+		return "condition"
+	default:
+		return ""
+	}
 }
 
 func (l *ledger) mustWaitToWrite(want outward) bool {

@@ -1,7 +1,9 @@
 package servicecontroller
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,7 +17,9 @@ import (
 const (
 	provisioningMessage = "The load balancer is being set up."
 	readyMessage        = "The load balancer matches the Service."
-	maxWarningBytes     = 200
+	missingMessage      = "The load balancer is no longer at its address, and is being set up again."
+	// maxShownWarnings keeps the message readable. Each warning is also an event.
+	maxShownWarnings = 3
 )
 
 // outward is the part of a Service that the controller writes.
@@ -46,6 +50,19 @@ func (o *outward) setCondition(v verdict, rules condition.Rules) {
 	})
 }
 
+// clearPortsError removes the complaint that an earlier controller left about
+// the Service's ports. Nothing else would, once they are mended.
+func (o *outward) clearPortsError() {
+	if meta.IsStatusConditionTrue(o.conditions, v1.LoadBalancerPortsError) {
+		meta.RemoveStatusCondition(&o.conditions, v1.LoadBalancerPortsError)
+	}
+}
+
+func conditionSays(service *v1.Service, text string) bool {
+	shown := condition.Of(service)
+	return shown != nil && strings.Contains(shown.Message, text)
+}
+
 func (o *outward) reason() string {
 	if c := meta.FindStatusCondition(o.conditions, condition.Type); c != nil {
 		return c.Reason
@@ -73,13 +90,16 @@ func (c *controller) whileServed(e *entry, v view) outward {
 		// Until then, the edit may be one that hands the status to someone else.
 		o.setCondition(judge(l, v, o.reason()), v.rules)
 		o.ingress = c.ingressFor(l, o.reason())
+		if l.ensure.class == errclass.OK && !hasPortError(unmarked(o.ingress)) {
+			o.clearPortsError()
+		}
 	}
 	return o
 }
 
 func (c *controller) ingressFor(l *ledger, reason string) []v1.LoadBalancerIngress {
 	ingress := l.ingress
-	if len(ingress) == 0 {
+	if len(ingress) == 0 && !l.addressLost {
 		// No call has given an address, and only a call may take one away.
 		ingress = unmarked(l.service.Status.LoadBalancer.Ingress)
 	}
@@ -96,15 +116,17 @@ func (c *controller) ingressFor(l *ledger, reason string) []v1.LoadBalancerIngre
 
 // judge is the one place where the outcome of calls becomes a condition.
 func judge(l *ledger, v view, shown string) verdict {
-	// Waiting is no news for a load balancer that serves.
 	waiting := verdict{condition.Provisioning, provisioningMessage}
-	if shown == condition.Ready {
+	if l.missing {
+		waiting.text = missingMessage
+	} else if shown == condition.Ready {
+		// Ready stays while an edit is in progress, because the old configuration still serves.
 		waiting = verdict{}
 	}
 	switch {
-	case v.starved() && (l.hasAddress() || !l.rejected()):
+	case v.starved() && (l.serves() || !l.rejected()):
 		return verdict{condition.NoEligibleNodes, events.Unavailable(v.set, v.backends, l.refusal()).Message}
-	case l.ensure.class == errclass.InProgress:
+	case l.ensure.class == errclass.InProgress, l.missing && l.repair == announcedRepair:
 		return waiting
 	case l.ensure.failed() && l.ensure.starved:
 		return verdict{}
@@ -114,16 +136,30 @@ func judge(l *ledger, v view, shown string) verdict {
 		return waiting
 	case l.update.failed() && !l.update.starved && v.backends.Same(l.update.backends):
 		return failureVerdict(l.update, events.UpdateFailed)
+	case !l.hasAddress() && (l.addressLost || v.backends.Same(l.backends)):
+		return verdict{condition.Provisioning, provisioningMessage}
 	case !v.backends.Same(l.backends):
 		return verdict{}
-	case !l.hasAddress():
-		return verdict{condition.Provisioning, provisioningMessage}
 	}
+	return verdict{condition.Ready, readyText(l, v)}
+}
+
+func readyText(l *ledger, v view) string {
 	text := readyMessage
-	for _, warning := range l.warnings[:min(len(l.warnings), 3)] {
-		text += " Warning: " + events.Line(warning.Message, maxWarningBytes)
+	if v.set.MassUnready.Unready > 0 {
+		text += " Warning: " + events.MassUnready(v.set.MassUnready).Message
 	}
-	return verdict{condition.Ready, text}
+	if l.checkWarning != "" {
+		text += " Warning: " + l.checkWarning
+	}
+	warnings := l.warnings.all()
+	for _, warning := range warnings[:min(len(warnings), maxShownWarnings)] {
+		text += " Warning: " + events.Brief(warning)
+	}
+	if more := len(warnings) - maxShownWarnings; more > 0 {
+		text += fmt.Sprintf(" The events have %d more.", more)
+	}
+	return text
 }
 
 // refusal is the failure that stands, if any.
@@ -164,6 +200,7 @@ func (c *controller) onceUnwanted(l *ledger) outward {
 		o.finalizers = slices.DeleteFunc(o.finalizers, c.scope.releases)
 		meta.RemoveStatusCondition(&o.conditions, condition.Type)
 		if l.clearAddress {
+			o.clearPortsError()
 			o.ingress = nil
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast/ballast/internal/schedule"
@@ -19,14 +20,17 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 		}
 		if e.live != nil {
 			e.live.nodesChanged = earliest(e.live.nodesChanged, e.nodesChanged)
+			e.live.hurry(e.retryNow, e.marksChanged)
 		}
-		e.inbox, e.nodesChanged = nil, time.Time{}
+		e.inbox, e.nodesChanged, e.retryNow, e.marksChanged = nil, time.Time{}, false, false
 		e.summarize(c.scope)
 	})
 	if e == nil {
 		c.gate.Leave(key)
 		return
 	}
+
+	c.noteApplied(key, e.live)
 
 	// This first report puts the finalizer on, and repairs the status without the cloud.
 	v := c.look(e.live)
@@ -111,9 +115,19 @@ func (c *controller) rest(key types.NamespacedName, e *entry, next step) {
 	}
 	c.wakeAt(&e.alarm, key, wake)
 
+	c.noteApplied(key, l)
 	c.entries.with(key, false, func(e *entry) { e.summarize(c.scope) })
 	finished := l == nil || !c.scope.wants(l.service) && !l.owned && !l.patch.failed() && len(l.superseded) == 0 && !c.scope.marked(l.service)
 	if finished && len(e.departed) == 0 && !e.overdue.Load() {
 		c.entries.dropIfIdle(key, c.scope)
 	}
+}
+
+// noteApplied keeps a shared pool's nodes for a load balancer whose edit is rejected.
+func (c *controller) noteApplied(key types.NamespacedName, l *ledger) {
+	var applied *v1.Service
+	if l != nil && c.scope.wants(l.service) && l.basis() != l.service {
+		applied = l.basis()
+	}
+	c.pools.setApplied(key, applied)
 }

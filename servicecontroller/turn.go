@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/metrics"
 	"github.com/ballast/ballast/internal/schedule"
 )
@@ -30,6 +31,8 @@ type turn struct {
 	// successor, whose owner would otherwise see it wait for no reason.
 	audience *v1.Service
 
+	// term is nil for calls that only read.
+	term      context.Context
 	throttled bool
 	// straggler yields the result of a call that was given up on.
 	straggler <-chan error
@@ -37,6 +40,12 @@ type turn struct {
 
 func (t *turn) take(ctx context.Context, a action, l *ledger, v view) {
 	defer t.end()
+	if !t.confirmService(ctx, l, a) {
+		return
+	}
+	if a != doVerify && !l.gone {
+		t.term = l.term
+	}
 	switch a {
 	case doEnsure:
 		t.ensure(ctx, l, v)
@@ -76,15 +85,25 @@ func (t *turn) end() {
 // call runs one provider call under the deadline. If it returns an error, do may
 // still be running, so whatever do writes must be read only after a success.
 func (t *turn) call(ctx context.Context, operation string, do func(context.Context) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
+	if !t.awaitLease(ctx) {
+		return ctx.Err()
 	}
 	if t.straggler != nil {
 		return t.timedOut()
 	}
 	started := time.Now()
-	callCtx, cancel := context.WithTimeout(ctx, t.opts.callTimeout)
+	// A call ends with the term in which its Service was known to be current.
+	term := t.term
+	if term == nil {
+		term = t.lease.Term()
+	}
+	leads := func() bool { return t.lease.Held() && term.Err() == nil }
+	if !leads() {
+		return extension.ErrNotLeader
+	}
+	callCtx, cancel := context.WithTimeout(extension.WithLeadership(ctx, leads), t.opts.callTimeout)
 	defer cancel()
+	defer context.AfterFunc(term, cancel)()
 	result := make(chan error, 1)
 	go func() {
 		err := errors.New("the provider ended its goroutine") // stands after runtime.Goexit
@@ -101,6 +120,10 @@ func (t *turn) call(ctx context.Context, operation string, do func(context.Conte
 		case <-time.After(windDown):
 			t.straggler, err = result, t.timedOut()
 		}
+	}
+	// What a deposed leader has to report is no longer wanted either.
+	if t.awaitLease(ctx); err != nil && !leads() {
+		err = extension.ErrNotLeader
 	}
 	if callCtx.Err() != nil && errors.Is(err, context.DeadlineExceeded) {
 		err = t.timedOut()

@@ -2,11 +2,11 @@ package servicecontroller
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/events"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/metrics"
 )
 
@@ -19,13 +19,15 @@ func (t *turn) update(ctx context.Context, l *ledger, v view) {
 	if l.ensure.class == errclass.Permanent && l.applied != nil {
 		service = l.applied
 	}
-	ctx, heard := listenForWarnings(ctx)
+	ctx, heard := extension.Listen(ctx)
 	err := t.call(ctx, "update", func(ctx context.Context) error {
 		return t.balancer.UpdateLoadBalancer(ctx, t.opts.clusterName, service.DeepCopy(), v.backends.Nodes())
 	})
 	if ctx.Err() != nil {
 		return
 	}
+	report := heard()
+	err = requireBackend(err, v.backends, report)
 	metrics.NodeUpdates.WithLabelValues().Inc()
 	metrics.NodeUpdateSeconds.WithLabelValues().Observe(time.Since(started).Seconds())
 	if err == nil && !l.nodesChanged.IsZero() {
@@ -36,21 +38,22 @@ func (t *turn) update(ctx context.Context, l *ledger, v view) {
 	l.update = before.then(err, t.opts.maxRetryDelay)
 	l.update.backends, l.update.starved = v.backends, v.starved()
 	l.backends = nil
-	if !before.failed() {
-		for _, warning := range heard() {
-			if !slices.Contains(l.warnings, warning) {
-				t.record(l.service, events.Advice(warning))
-			}
-		}
-	}
+	known := l.warnings.all()
+	l.warnings = l.warnings.afterUpdate(report)
+	t.tell(l.service, adviceFor(missingFrom(known, l.warnings.all())))
 
 	switch l.update.class {
 	case errclass.OK:
+		accepted := v.backends.Without(report.RefusedNodes)
 		// After a restart there is no change to tell of.
 		if l.told != nil || before.failed() || !l.rejected() {
-			t.record(l.service, events.Updated(l.told, v.backends, v.set))
+			t.record(l.service, events.Updated(l.told, accepted, report.RefusedNodes, v.set))
 		}
-		l.backends, l.told = v.backends, v.backends
+		l.backends, l.told = v.backends, accepted
+		// Other providers repeat a warning only on an ensure, and it may have been about the old nodes.
+		if !t.connected() && l.ensure.class == errclass.OK && l.repair == noRepair && len(missingFrom(report.Warnings, l.warnings.ofProvider)) > 0 {
+			l.repair = quietRepair
+		}
 		l.neverServed = l.neverServed && v.starved()
 	case errclass.Elsewhere:
 		l.ensure, l.update, l.ingress = attempt{class: errclass.Elsewhere}, attempt{}, nil

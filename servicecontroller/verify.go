@@ -1,6 +1,7 @@
 package servicecontroller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/events"
-	"github.com/ballast/ballast/internal/metrics"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -32,40 +32,109 @@ func nextVerification(uid types.UID, period time.Duration, now time.Time) time.T
 	return now.Add(period - time.Duration(sinceMoment))
 }
 
+// checkFailuresBeforeWarning: one failed check says little, and three say that the cloud cannot be seen.
+const checkFailuresBeforeWarning = 3
+
 // verify only reads. What it finds is repaired by an ensure.
 func (t *turn) verify(ctx context.Context, l *ledger, v view) {
-	finding, err := t.findDrift(ctx, l, v)
-	l.verifyAt = nextVerification(l.service.UID, t.opts.verifyPeriod, time.Now())
-	if err != nil {
-		if ctx.Err() == nil && errclass.Of(err) != errclass.Elsewhere {
-			klog.FromContext(ctx).Info("Could not check the load balancer for drift", "cause", events.Cause(err))
-		}
+	if l.mustBeFound() {
+		t.findRejected(ctx, l)
 		return
 	}
+	finding, missing, err := t.findDrift(ctx, l, v)
+	if ctx.Err() != nil {
+		return
+	}
+	l.verifyAt = nextVerification(l.service.UID, t.opts.verifyPeriod, time.Now())
+	switch errclass.Of(err) {
+	case errclass.OK:
+	case errclass.Elsewhere:
+		return
+	case errclass.Permanent, errclass.NeedsAdmin:
+		// The last ensure succeeded, so something has changed. The next one says what it means.
+		finding = "the check failed: " + events.Cause(err)
+	default:
+		t.checkFailed(ctx, l, err)
+		return
+	}
+	l.check, l.checkWarning, l.missing = attempt{}, "", missing
 	switch finding {
 	case "":
+		t.warnOfNoAddress(l)
 	case l.drift:
 		// The last repair did not cure it, so it may be a habit of the provider's.
 		l.repair = quietRepair
 	default:
-		t.record(l.service, events.Drifted(finding))
-		metrics.DriftRepairs.WithLabelValues().Inc()
 		l.repair = announcedRepair
 	}
 	l.drift = finding
 }
 
-func (t *turn) findDrift(ctx context.Context, l *ledger, v view) (string, error) {
+// checkFailed brings the next check forward, unless the cloud wants fewer calls.
+func (t *turn) checkFailed(ctx context.Context, l *ledger, err error) {
+	l.check = attempt{class: errclass.Of(err), cause: events.Cause(err), failures: l.check.failures + 1}
+	klog.FromContext(ctx).Info("Could not check the load balancer for drift", "cause", l.check.cause)
+	if l.check.class != errclass.Throttled {
+		l.verifyAt = earliest(l.verifyAt, time.Now().Add(backoff(slowStart-1+l.check.failures, t.opts.verifyPeriod)))
+	}
+	if l.check.failures == checkFailuresBeforeWarning {
+		event := events.CheckFailed(checkFailuresBeforeWarning, l.check.cause)
+		l.checkWarning = event.Message
+		t.record(l.service, event)
+	}
+}
+
+// warnOfNoAddress speaks once for each ensure that succeeded long ago and gave no address.
+func (t *turn) warnOfNoAddress(l *ledger) {
+	if waited := time.Since(l.ensure.since); !l.hasAddress() && l.ensure.stalls == 0 && waited >= stallAfter {
+		l.ensure.stalls++
+		t.record(l.service, events.Stalled(waited, "the provider has given the load balancer no address"))
+	}
+}
+
+// mustBeFound reports whether a load balancer from before the restart may be
+// serving unseen: the Service has no address, and no ensure gets through.
+func (l *ledger) mustBeFound() bool {
+	return l.mayExist && l.current() && l.ensure.class == errclass.Permanent && !l.hasAddress()
+}
+
+// findRejected lets such a load balancer follow the nodes.
+func (t *turn) findRejected(ctx context.Context, l *ledger) {
+	status, exists, err := t.get(ctx, l.service)
+	if l.check = l.check.then(err, t.opts.maxRetryDelay); l.check.failed() && l.check.class != errclass.Permanent {
+		return
+	}
+	l.check, l.mayExist, l.found = attempt{}, false, exists
+	if exists && status != nil && t.opts.onNoNodes == withdrawAddress {
+		l.ingress = canonical(unmarked(status.Ingress)) // to give back with the first node
+	}
+}
+
+// findDrift also reports whether the published address is gone.
+func (t *turn) findDrift(ctx context.Context, l *ledger, v view) (finding string, missing bool, _ error) {
+	var plan providers.Plan
+	var planErr error
 	// A plan would take nodes that are yet to be sent for drift.
 	if v.backends.Same(l.backends) {
-		plan, err := t.plan(ctx, l.service, v.backends.Nodes)
-		if err != nil && !errors.Is(err, errors.ErrUnsupported) {
-			return "", err
-		}
-		if len(plan) > 0 {
-			return strings.ReplaceAll(plan.String(), "\n", "; "), nil
+		if plan, planErr = t.plan(ctx, l.service, v.backends.Nodes); errors.Is(planErr, errors.ErrUnsupported) {
+			planErr = nil
 		}
 	}
+	if errclass.Of(planErr) == errclass.Throttled {
+		return "", false, planErr
+	}
+	finding, err := t.findAddressDrift(ctx, l)
+	switch {
+	case len(plan) > 0:
+		return strings.ReplaceAll(plan.String(), "\n", "; "), finding != "", nil
+	case finding != "":
+		return finding, true, nil
+	default:
+		return "", false, cmp.Or(planErr, err)
+	}
+}
+
+func (t *turn) findAddressDrift(ctx context.Context, l *ledger) (string, error) {
 	status, exists, err := t.get(ctx, l.service)
 	if err != nil {
 		return "", err
@@ -73,11 +142,15 @@ func (t *turn) findDrift(ctx context.Context, l *ledger, v view) (string, error)
 	if !exists {
 		return "the load balancer is missing", nil
 	}
-	if status == nil || len(status.Ingress) == 0 || len(l.ingress) == 0 && hasAddress(l.service) {
+	known := l.ingress
+	if l.applied == nil {
+		known = canonical(l.service.Status.LoadBalancer.Ingress)
+	}
+	if status == nil || len(status.Ingress) == 0 || len(known) == 0 && hasAddress(l.service) {
 		return "", nil // the provider does not keep the address
 	}
 	// Many providers give ports and ipMode only from an ensure.
-	if found, known := events.Addresses(canonical(status.Ingress)), events.Addresses(l.ingress); found != known {
+	if found, known := events.Addresses(canonical(status.Ingress)), events.Addresses(known); found != known {
 		return fmt.Sprintf("the address is %q, not %q", found, known), nil
 	}
 	return "", nil

@@ -3,9 +3,11 @@ package servicecontroller
 import (
 	"context"
 	"errors"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast/ballast/internal/condition"
 	"github.com/ballast/ballast/internal/nodesets"
@@ -40,9 +42,10 @@ func (c *controller) look(l *ledger) view {
 	}
 	var criteria nodefilter.Criteria
 	criteria, v.rules, v.fault = c.criteriaFor(l.basis())
-	v.set = c.nodes.Watch(keyOf(l.service), criteria)
-	v.backends = c.backendsFrom(v.set, l.hasAddress() && !l.neverServed)
-	v.settling = l.nodesChanged.IsZero() && c.nodes.Settling(keyOf(l.service))
+	key, lastResort := keyOf(l.service), c.holdsLastResort(l.serves() && !l.neverServed)
+	v.set = c.nodes.Watch(key, criteria, lastResort)
+	v.backends = v.set.BackendsFor(lastResort, slices.Values([]types.NamespacedName{key}))
+	v.settling = l.nodesChanged.IsZero() && c.nodes.Settling(key)
 	if l.resumed && l.resumedWith == nil {
 		l.resumedWith = v.backends
 	}
@@ -71,14 +74,8 @@ func (c *controller) criteriaFor(service *v1.Service) (nodefilter.Criteria, cond
 	return criteria, rules, providers.DoNotRetry(errors.Join(refusal, err))
 }
 
-func (c *controller) backendsFrom(set *nodesets.Set, carriesTraffic bool) *nodesets.Backends {
-	switch {
-	case set.Eligible.Len() > 0:
-		return set.Eligible
-	case c.opts.onNoNodes == holdAddress && (carriesTraffic || c.opts.nodes.SameNodes):
-		// In a shared pool, one Service's empty list would evict the others' last resort.
-		return set.LastResort
-	default:
-		return set.None
-	}
+// holdsLastResort is true of every Service under --lb-same-nodes, because in a
+// shared pool one Service's empty list would evict the others' last resort.
+func (c *controller) holdsLastResort(carriesTraffic bool) bool {
+	return carriesTraffic || c.opts.nodes.SameNodes
 }

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/nodesets"
 	"github.com/ballast/ballast/nodefilter"
 	"github.com/ballast/ballast/providers"
@@ -17,9 +17,13 @@ import (
 type Event struct {
 	Reason  Reason
 	Message string
+	// Unabridged is for the log, if it says more than Message can.
+	Unabridged string
 }
 
-func (r Reason) say(message string) Event { return Event{r, Line(message, maxMessageBytes)} }
+func (r Reason) say(message string) Event {
+	return Event{Reason: r, Message: Line(message, maxMessageBytes)}
+}
 
 // Ensuring names the edited fields, if any are known.
 func Ensuring(edited []string) Event {
@@ -32,18 +36,23 @@ func Ensuring(edited []string) Event {
 // InProgress passes on what a provider is waiting for.
 func InProgress(cause string) Event { return ensuring.say("In progress: " + cause) }
 
+// Stalled reports a wait that is well past its usual length.
+func Stalled(waited time.Duration, cause string) Event {
+	return stalled.say(fmt.Sprintf("Still waiting after %d minutes: %s. Look at the load balancer in the cloud.", int(waited.Minutes()), cause))
+}
+
 // Ensured reports a load balancer that matches its Service. Old may be nil.
-func Ensured(ingress []v1.LoadBalancerIngress, old, backends *nodesets.Backends, set *nodesets.Set) Event {
+func Ensured(ingress []v1.LoadBalancerIngress, old, backends *nodesets.Backends, refused []string, set *nodesets.Set) Event {
 	text := "Ensured load balancer"
 	if len(ingress) > 0 {
 		text += " at " + Addresses(ingress)
 	}
-	return ensured.say(fmt.Sprintf("%s: %s (%s)", text, backendsText(old, backends), set.Census))
+	return ensured.say(fmt.Sprintf("%s: %s (%s)", text, backendsText(old, backends, refused), set.Census))
 }
 
-// Updated reports new backends. Old may be nil.
-func Updated(old, backends *nodesets.Backends, set *nodesets.Set) Event {
-	return updated.say(fmt.Sprintf("Updated load balancer: %s (%s)", backendsText(old, backends), set.Census))
+// Updated reports the backends that the cloud accepted, and the nodes that it refused. Old may be nil.
+func Updated(old, backends *nodesets.Backends, refused []string, set *nodesets.Set) Event {
+	return updated.say(fmt.Sprintf("Updated load balancer: %s (%s)", backendsText(old, backends, refused), set.Census))
 }
 
 // Deleting says why a load balancer goes.
@@ -67,6 +76,12 @@ func Unavailable(set *nodesets.Set, backends *nodesets.Backends, refusal string)
 		text += " Add or repair a node;"
 	}
 	return unavailable.say(text + " kubectl ballast explain gives each node's verdict.")
+}
+
+// MassUnready reports that unready backends are held. Its message is the condition's too.
+func MassUnready(mass nodesets.MassUnready) Event {
+	return massUnready.say(fmt.Sprintf("%d of %d backends are not ready. They stay in the load balancer, because the fault is more likely in the control plane than in so many nodes.",
+		mass.Unready, mass.Of))
 }
 
 // Available reports the end of Unavailable.
@@ -119,19 +134,44 @@ func Drifted(finding string) Event {
 	return drifted.say("Repairing a change made outside Kubernetes: " + finding)
 }
 
+// CheckFailed reports drift checks that keep failing. Its message is the condition's too.
+func CheckFailed(failures int, cause string) Event {
+	return checkFailed.say(fmt.Sprintf("The last %d checks of the load balancer failed, so it may not be serving: %s.", failures, cause))
+}
+
 // Orphaned reports a load balancer with no Service. With deleteAfter nil it stays.
-func Orphaned(uid types.UID, deleteAfter *time.Duration) Event {
+func Orphaned(balancer extension.LoadBalancer, deleteAfter *time.Duration) Event {
 	next := "Delete it in the cloud, or run the controller with --lb-orphans=delete."
 	if deleteAfter != nil {
 		next = fmt.Sprintf("It will be deleted in %s.", *deleteAfter)
 	}
-	return orphaned.say(fmt.Sprintf("The Service (UID %s) is gone but its load balancer remains, and may be billed. %s", uid, next))
+	return orphaned.say(fmt.Sprintf("The Service (UID %s) is gone but its %s remains, and may be billed. %s", balancer.UID, Describe(balancer), next))
 }
 
-// Advice passes on a provider's warning.
+// OfOtherCluster reports a load balancer that another cluster made under the same owner ID.
+func OfOtherCluster(balancer extension.LoadBalancer) Event {
+	return orphaned.say(fmt.Sprintf("The %s has this controller's owner ID but was made by another cluster (kube-system UID %s), so it is left alone. "+
+		"Give each cluster its own --lb-owner-id. If that cluster is gone, delete the load balancer in the cloud.", Describe(balancer), balancer.ClusterUID))
+}
+
+// Advice passes on a provider's warning. A command is given whole or not at all.
 func Advice(warning providers.Warning) Event {
-	if warning.ManualChange {
-		return Event{manualChange, Line(warning.Message, maxCommandBytes)}
+	switch {
+	case !warning.ManualChange:
+		return advice.say(warning.Message)
+	case len(warning.Message) <= maxCommandBytes:
+		return Event{Reason: manualChange, Message: Line(warning.Message, maxCommandBytes)}
+	default:
+		event := manualChange.say("An administrator must take a step that is too long for an event. The controller's log has it.")
+		event.Unabridged = Line(warning.Message, len(warning.Message))
+		return event
 	}
-	return advice.say(warning.Message)
+}
+
+// Brief is a warning as the condition gives it.
+func Brief(warning providers.Warning) string {
+	if warning.ManualChange && len(warning.Message) > maxBriefBytes {
+		return "an administrator must take the step in the " + manualChange.Name + " event; kubectl ballast retry records it again"
+	}
+	return Line(warning.Message, maxBriefBytes)
 }

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -82,7 +83,7 @@ func (r *Recorder) handOver(ctx context.Context, recorder record.EventRecorder, 
 
 // Record never blocks. An event that finds the backlog full is only logged.
 func (r *Recorder) Record(service *v1.Service, event Event) {
-	r.logger.Info(event.Message, "service", klog.KObj(service), "type", event.Reason.Type, "reason", event.Reason.Name)
+	r.logger.Info(cmp.Or(event.Unabridged, event.Message), "service", klog.KObj(service), "type", event.Reason.Type, "reason", event.Reason.Name)
 	select {
 	case r.backlog <- &pending{v1.ObjectReference{
 		APIVersion: "v1", Kind: "Service", Namespace: service.Namespace, Name: service.Name,

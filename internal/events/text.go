@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/nodesets"
 )
 
@@ -15,7 +16,8 @@ const (
 	// A cause is cut shorter, so that the cure after it survives.
 	maxCauseBytes = 700
 	// A command that is cut is useless, so it gets more room.
-	maxCommandBytes = 8192
+	maxCommandBytes = 64 << 10
+	maxBriefBytes   = 200
 	maxNames        = 5
 )
 
@@ -61,15 +63,27 @@ func Changes(diff nodesets.Diff) string {
 }
 
 // backendsText gives the change if the old backends are known, else the new ones.
-func backendsText(old, backends *nodesets.Backends) string {
+func backendsText(old, backends *nodesets.Backends, refused []string) string {
+	text := "backends " + some(backends.Names(maxNames), backends.Len())
 	switch {
 	case old != nil && !old.Same(backends):
-		return Changes(backends.Since(old))
+		text = Changes(backends.Since(old))
 	case backends.Len() == 0:
-		return "no backends"
-	default:
-		return "backends " + some(backends.Names(maxNames), backends.Len())
+		text = "no backends"
 	}
+	if len(refused) > 0 {
+		text += "; the cloud refused " + some(refused, len(refused))
+	}
+	return text
+}
+
+// Describe reads "load balancer NAME at ADDRESS", with as much as is known.
+func Describe(balancer extension.LoadBalancer) string {
+	text := strings.TrimSpace("load balancer " + balancer.CloudName)
+	if balancer.Address != "" {
+		text += " at " + balancer.Address
+	}
+	return text
 }
 
 // Addresses lists where a load balancer is reached.

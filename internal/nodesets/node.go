@@ -21,6 +21,8 @@ type tracked struct {
 	identity uint64
 	// hasServed tells a node that returns from one that joins.
 	hasServed bool
+	// hasBeenReady tells a node that has failed from one that is still starting.
+	hasBeenReady bool
 	// beforeSpell is the Node as it was before it turned unready, while the grace lasts.
 	beforeSpell *v1.Node
 	graceTimer  *time.Timer
@@ -29,13 +31,55 @@ type tracked struct {
 // absent is the verdict on a node that does not exist.
 const absent nodefilter.Reason = "deleted"
 
-func (n *tracked) verdict(criteria nodefilter.Criteria) nodefilter.Reason {
+// standing is what one group's criteria make of a node.
+type standing struct {
+	reason nodefilter.Reason
+	// unready says that only unreadiness speaks against a node that has been
+	// Ready. Such a node is still eligible while its grace lasts.
+	unready bool
+}
+
+func (s standing) eligible() bool { return s.reason == nodefilter.Eligible }
+
+// sound is true of a node that is eligible without any grace.
+func (s standing) sound() bool { return s.eligible() && !s.unready }
+
+func (n *tracked) standing(criteria nodefilter.Criteria) standing {
 	node := n.object.Load()
 	if node == nil || n.deleted.Load() {
-		return absent
+		return standing{reason: absent}
 	}
-	inGrace := n.beforeSpell != nil && criteria.Exclude(n.beforeSpell, false) == nodefilter.Eligible
-	return criteria.Exclude(node, inGrace)
+	reason := criteria.Exclude(node, false)
+	if reason != nodefilter.NotReady && reason != nodefilter.Tainted {
+		return standing{reason: reason}
+	}
+	lenient := criteria.Exclude(node, true)
+	if n.beforeSpell != nil && criteria.Exclude(n.beforeSpell, false) == nodefilter.Eligible {
+		return standing{lenient, lenient == nodefilter.Eligible}
+	}
+	return standing{reason, lenient == nodefilter.Eligible && n.hasBeenReady}
+}
+
+// showsItWasReady goes by the Node alone, because the fault that makes many
+// nodes unready often restarts the controller too.
+func showsItWasReady(node *v1.Node) bool {
+	at := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady })
+	if at < 0 {
+		return false
+	}
+	ready := node.Status.Conditions[at]
+	sinceCreation := ready.LastTransitionTime.Sub(node.CreationTimestamp.Time)
+	switch ready.Status {
+	case v1.ConditionTrue:
+		// A new node is Ready a moment before its not-ready taint is lifted.
+		return !slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeNotReady })
+	case v1.ConditionUnknown:
+		// The node lifecycle controller gives this reason to a kubelet that never reported.
+		return sinceCreation > 0 && ready.Reason != "NodeStatusNeverUpdated"
+	default:
+		// A kubelet registers as not ready, and both times are rounded to seconds.
+		return sinceCreation > time.Second
+	}
 }
 
 func (n *tracked) whyOut(criteria nodefilter.Criteria) string {
@@ -45,7 +89,7 @@ func (n *tracked) whyOut(criteria nodefilter.Criteria) string {
 	if reason := criteria.Exclude(n.object.Load(), false); reason != nodefilter.Eligible {
 		return string(reason)
 	}
-	return "was not eligible"
+	return "refused, or not eligible at the time"
 }
 
 func (n *tracked) endGrace() {

@@ -2,10 +2,11 @@ package nodesets
 
 import (
 	"fmt"
+	"iter"
 	"strings"
-	"sync"
 
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ballast/ballast/nodefilter"
 )
@@ -21,25 +22,70 @@ type Set struct {
 	Excluded map[nodefilter.Reason]int
 	// Census reads "0/5 nodes: 1 control-plane, 3 not ready, 1 tainted".
 	Census string
+	// MassUnready is zero unless backends are held because so many are unready.
+	MassUnready MassUnready
+
+	// held is Eligible and the nodes of MassUnready. recovering also has the
+	// nodes of a hold that has just ended, and is for the Services that held them.
+	held, recovering *Backends
+	recoveringFor    sets.Set[types.NamespacedName]
+	hold             bool
 }
 
-func newSet(criteria nodefilter.Criteria, nodes []*tracked) *Set {
-	set := &Set{
-		Eligible:   &Backends{criteria: criteria},
-		LastResort: &Backends{criteria: criteria},
-		None:       &Backends{criteria: criteria},
-		Excluded:   map[nodefilter.Reason]int{},
-	}
-	for _, node := range nodes {
-		reason := node.verdict(criteria)
-		if reason == nodefilter.Eligible {
-			set.Eligible.add(node)
-			continue
+// MassUnready counts the unready nodes among those that would be backends if they were Ready.
+type MassUnready struct{ Unready, Of int }
+
+// BackendsFor returns the eligible nodes and, where the Tracker holds nodes:
+// the last resort if none is eligible and there is traffic to save, the unready
+// ones if most are unready, and those of either hold for a while after it ends.
+// Several Services stand for a pool that they share.
+func (s *Set) BackendsFor(carriesTraffic bool, services iter.Seq[types.NamespacedName]) *Backends {
+	if s.Eligible.Len() == 0 {
+		if s.hold && carriesTraffic {
+			return s.LastResort
 		}
-		set.Excluded[reason]++
-		if reason.LastResort() {
+		return s.None
+	}
+	if len(s.recoveringFor) > 0 {
+		for service := range services {
+			if s.recoveringFor.Has(service) {
+				return s.recovering
+			}
+		}
+	}
+	return s.held
+}
+
+func newSet(g *group, nodes []*tracked) *Set {
+	empty := func() *Backends { return &Backends{criteria: g.criteria} }
+	set := &Set{
+		Eligible: empty(), LastResort: empty(), None: empty(), Excluded: map[nodefilter.Reason]int{},
+		held: empty(), recovering: empty(), recoveringFor: g.recovery.services, hold: g.opts.Hold,
+	}
+	massUnready := g.massUnready()
+	for _, node := range nodes {
+		is := node.standing(g.criteria)
+		if is.eligible() {
+			set.Eligible.add(node)
+		} else {
+			set.Excluded[is.reason]++
+		}
+		if is.reason.LastResort() {
 			set.LastResort.add(node)
 		}
+		held := is.eligible() || massUnready && is.unready
+		if held && massUnready {
+			set.held.add(node)
+		}
+		if g.recovery.running() && (held || g.recovery.keeps(node)) {
+			set.recovering.add(node)
+		}
+	}
+	if !massUnready {
+		set.held = set.Eligible
+	}
+	if set.Eligible.Len() > 0 && set.held.Len() > set.Eligible.Len() {
+		set.MassUnready = MassUnready{Unready: g.unready, Of: g.unready + g.sound}
 	}
 	var causes []string
 	for _, reason := range nodefilter.Reasons() {
@@ -52,89 +98,4 @@ func newSet(criteria nodefilter.Criteria, nodes []*tracked) *Set {
 		set.Census += ": " + strings.Join(causes, ", ")
 	}
 	return set
-}
-
-// Backends is an immutable list of nodes, sorted by name. Nil means unknown.
-type Backends struct {
-	criteria nodefilter.Criteria
-	members  []member
-	identity uint64
-
-	// Every Service asks for the same difference, so the last one is kept.
-	mu           sync.Mutex
-	lastDiff     *Diff
-	lastDiffFrom uint64
-}
-
-type member struct {
-	node     *tracked
-	identity uint64
-}
-
-func (b *Backends) add(node *tracked) {
-	b.members = append(b.members, member{node, node.identity})
-	b.identity += node.identity
-}
-
-// Len is the number of nodes.
-func (b *Backends) Len() int { return len(b.members) }
-
-// Same reports in one comparison whether a provider would see no difference.
-// Unknown backends are the same as nothing.
-func (b *Backends) Same(other *Backends) bool {
-	return b != nil && other != nil && b.identity == other.identity
-}
-
-// Nodes returns the newest object of each member, in a slice of the caller's own.
-func (b *Backends) Nodes() []*v1.Node {
-	nodes := make([]*v1.Node, len(b.members))
-	for i, member := range b.members {
-		nodes[i] = member.node.object.Load()
-	}
-	return nodes
-}
-
-// Names returns the first names, at most limit of them.
-func (b *Backends) Names(limit int) []string {
-	names := make([]string, min(limit, len(b.members)))
-	for i := range names {
-		names[i] = b.members[i].node.name
-	}
-	return names
-}
-
-// Diff is what changed between two Backends.
-type Diff struct {
-	Added   []string
-	Changed []string
-	// Removed entries read "worker-1: not ready".
-	Removed []string
-}
-
-// Since returns the way from old to b. The result is shared: do not modify it.
-func (b *Backends) Since(old *Backends) Diff {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.lastDiff != nil && b.lastDiffFrom == old.identity {
-		return *b.lastDiff
-	}
-	var diff Diff
-	was, is := old.members, b.members
-	for len(was) > 0 || len(is) > 0 {
-		switch {
-		case len(is) == 0 || len(was) > 0 && was[0].node.name < is[0].node.name:
-			diff.Removed = append(diff.Removed, was[0].node.name+": "+was[0].node.whyOut(b.criteria))
-			was = was[1:]
-		case len(was) == 0 || is[0].node.name < was[0].node.name:
-			diff.Added = append(diff.Added, is[0].node.name)
-			is = is[1:]
-		default:
-			if was[0].identity != is[0].identity {
-				diff.Changed = append(diff.Changed, is[0].node.name)
-			}
-			was, is = was[1:], is[1:]
-		}
-	}
-	b.lastDiff, b.lastDiffFrom = &diff, old.identity
-	return diff
 }

@@ -15,15 +15,26 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ballast/ballast/nodefilter"
 )
 
+// Options say how quickly sets follow their nodes.
+type Options struct {
+	// Grace is how long a backend may be unready before it leaves.
+	Grace time.Duration
+	// Settle is how long nodes must be quiet before watchers are told.
+	Settle time.Duration
+	// Hold turns on the holding of nodes that are not eligible: see Set.BackendsFor.
+	Hold bool
+	// MassUnreadyPercent is the share of unready backends above which they are held.
+	MassUnreadyPercent int
+}
+
 // Tracker knows every node and who watches which set.
 type Tracker struct {
-	grace, settle time.Duration
-	notify        func(services []types.NamespacedName)
+	opts   Options
+	notify func(services []types.NamespacedName)
 
 	mu       sync.Mutex
 	nodes    []*tracked // sorted by name
@@ -32,22 +43,9 @@ type Tracker struct {
 	stopped  bool
 }
 
-// group is the Services with the same criteria.
-type group struct {
-	criteria nodefilter.Criteria
-	watchers sets.Set[types.NamespacedName]
-	set      *Set // nil when out of date
-	eligible int
-	settler  settler
-	timer    *time.Timer
-}
-
 // NewTracker calls notify, with no lock held, when a watched set has changed.
-func NewTracker(grace, settle time.Duration, notify func(services []types.NamespacedName)) *Tracker {
-	return &Tracker{
-		grace: grace, settle: settle, notify: notify,
-		groups: map[string]*group{}, watching: map[types.NamespacedName]*group{},
-	}
+func NewTracker(opts Options, notify func(services []types.NamespacedName)) *Tracker {
+	return &Tracker{opts: opts, notify: notify, groups: map[string]*group{}, watching: map[types.NamespacedName]*group{}}
 }
 
 // Stop ends notifications.
@@ -57,20 +55,21 @@ func (t *Tracker) Stop() {
 	t.stopped = true
 }
 
-// Watch returns the current set for criteria, and makes it the one that service watches.
-func (t *Tracker) Watch(service types.NamespacedName, criteria nodefilter.Criteria) *Set {
+// Watch returns the current set for criteria, and makes it the one that service
+// watches. Only a Service that carries traffic has a use for a last resort.
+func (t *Tracker) Watch(service types.NamespacedName, criteria nodefilter.Criteria, carriesTraffic bool) *Set {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	g := t.groups[criteria.Key()]
 	if g == nil {
-		g = &group{criteria: criteria, watchers: sets.New[types.NamespacedName](), settler: settler{settle: t.settle}}
+		g = t.newGroup(criteria)
 		t.groups[criteria.Key()] = g
 	}
 	if t.watching[service] != g {
 		t.unwatch(service)
-		g.watchers.Insert(service)
 		t.watching[service] = g
 	}
+	g.watchers[service] = carriesTraffic
 	return t.current(g)
 }
 
@@ -89,20 +88,30 @@ func (t *Tracker) Peek(criteria nodefilter.Criteria) *Set {
 	if g := t.groups[criteria.Key()]; g != nil {
 		return t.current(g)
 	}
-	return newSet(criteria, t.nodes)
+	return newSet(t.newGroup(criteria), t.nodes)
 }
 
 // Evaluate is Peek for criteria of other Settings, whose keys mean something else.
 func (t *Tracker) Evaluate(criteria nodefilter.Criteria) *Set {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return newSet(criteria, t.nodes)
+	return newSet(t.newGroup(criteria), t.nodes)
+}
+
+// Nodes returns every node, sorted by name.
+func (t *Tracker) Nodes() []*v1.Node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	nodes := make([]*v1.Node, len(t.nodes))
+	for i, n := range t.nodes {
+		nodes[i] = n.object.Load()
+	}
+	return nodes
 }
 
 func (t *Tracker) current(g *group) *Set {
 	if g.set == nil {
-		g.set = newSet(g.criteria, t.nodes)
-		g.eligible = g.set.Eligible.Len()
+		g.set = newSet(g, t.nodes)
 		for _, member := range g.set.Eligible.members {
 			member.node.hasServed = true
 		}
@@ -123,7 +132,8 @@ func (t *Tracker) unwatch(service types.NamespacedName) {
 		return
 	}
 	delete(t.watching, service)
-	if g.watchers.Delete(service).Len() == 0 {
+	if delete(g.watchers, service); len(g.watchers) == 0 {
+		g.recovery.end()
 		delete(t.groups, g.criteria.Key())
 	}
 }
@@ -146,13 +156,14 @@ func (t *Tracker) Observe(node *v1.Node) {
 	}
 	n, identity := t.nodes[i], identityOf(node)
 	old := n.object.Load()
-	if known && identity == n.identity && sameToPredicate(old, node) {
+	hasBeenReady := n.hasBeenReady || showsItWasReady(node)
+	if known && identity == n.identity && hasBeenReady == n.hasBeenReady && sameToPredicate(old, node) {
 		n.object.Store(node)
 		return
 	}
 	t.change(n, func() {
 		n.object.Store(node)
-		n.identity = identity
+		n.identity, n.hasBeenReady = identity, hasBeenReady
 		if known {
 			t.followSpell(n, old, node)
 		}
@@ -183,7 +194,7 @@ func (t *Tracker) followSpell(n *tracked, old, node *v1.Node) {
 	wasReady, ready := nodefilter.Ready(old), nodefilter.Ready(node)
 	tainted := nodefilter.TaintedUnready(node)
 	switch {
-	case t.grace == 0 || ready && !tainted:
+	case t.opts.Grace == 0 || ready && !tainted:
 		n.endGrace()
 	case n.beforeSpell != nil:
 		if ready != wasReady {
@@ -197,7 +208,7 @@ func (t *Tracker) followSpell(n *tracked, old, node *v1.Node) {
 func (t *Tracker) startGrace(n *tracked, before *v1.Node) {
 	n.endGrace()
 	var timer *time.Timer
-	timer = time.AfterFunc(t.grace, func() {
+	timer = time.AfterFunc(t.opts.Grace, func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		if n.graceTimer == timer {
@@ -210,53 +221,16 @@ func (t *Tracker) startGrace(n *tracked, before *v1.Node) {
 // change applies an edit to n and schedules every group that it touches.
 func (t *Tracker) change(n *tracked, edit func()) {
 	groups := slices.Collect(maps.Values(t.groups))
-	before, identity := make([]nodefilter.Reason, len(groups)), n.identity
+	before, identity := make([]standing, len(groups)), n.identity
 	for i, g := range groups {
-		before[i] = n.verdict(g.criteria)
+		before[i] = n.standing(g.criteria)
 	}
 	edit()
 	isNew := !n.hasServed
 	for i, g := range groups {
-		was, is := before[i], n.verdict(g.criteria)
-		if was == is && identity == n.identity {
-			continue
+		if was, is := before[i], n.standing(g.criteria); was != is || identity != n.identity {
+			n.hasServed = n.hasServed || is.eligible()
+			t.changeGroup(g, n, was, is, isNew)
 		}
-		g.set = nil
-		firstEligible := g.eligible == 0 && is == nodefilter.Eligible
-		if was == nodefilter.Eligible {
-			g.eligible--
-		}
-		if is == nodefilter.Eligible {
-			g.eligible++
-			n.hasServed = true
-		}
-		// While any node is eligible, nothing depends on the others.
-		if g.eligible > 0 && was != nodefilter.Eligible && is != nodefilter.Eligible {
-			continue
-		}
-		now := time.Now()
-		due := g.settler.note(now, isNew && is == nodefilter.Eligible, g.eligible)
-		if firstEligible {
-			due = now
-		}
-		t.announceIn(g, due.Sub(now), firstEligible)
-	}
-}
-
-func (t *Tracker) announceIn(g *group, wait time.Duration, unstoppable bool) {
-	if g.timer != nil {
-		g.timer.Stop()
-	}
-	g.timer = time.AfterFunc(wait, func() {
-		t.mu.Lock()
-		g.settler.announced(time.Now())
-		watchers, stopped := g.watchers.UnsortedList(), t.stopped
-		t.mu.Unlock()
-		if !stopped {
-			t.notify(watchers)
-		}
-	})
-	if unstoppable {
-		g.timer = nil // so that the next change cannot put it off
 	}
 }

@@ -74,10 +74,10 @@ func TestBackendsChangeExactlyWhenItMatters(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
 			var notified atomic.Bool
-			tracker := NewTracker(0, time.Second, func([]types.NamespacedName) { notified.Store(true) })
+			tracker := NewTracker(Options{Settle: time.Second}, func([]types.NamespacedName) { notified.Store(true) })
 			nodes := map[string]*v1.Node{}
 			for range 50 {
-				before, seenBefore := tracker.Watch(web, edgeCriteria()).Eligible, asProviderSees(nodes)
+				before, seenBefore := tracker.Watch(web, edgeCriteria(), true).Eligible, asProviderSees(nodes)
 				notified.Store(false)
 				name := rapid.SampledFrom([]string{"a", "b", "c"}).Draw(t, "node")
 				switch edit := rapid.IntRange(0, len(nodeEdits)).Draw(t, "edit"); {
@@ -93,7 +93,7 @@ func TestBackendsChangeExactlyWhenItMatters(t *testing.T) {
 					tracker.Observe(nodes[name])
 				}
 				time.Sleep(time.Minute)
-				after := tracker.Watch(web, edgeCriteria()).Eligible
+				after := tracker.Watch(web, edgeCriteria(), true).Eligible
 				matters := !slices.Equal(seenBefore, asProviderSees(nodes))
 				if after.Same(before) == matters || matters && !notified.Load() {
 					t.Fatalf("matters=%t, same=%t, notified=%t", matters, after.Same(before), notified.Load())
@@ -110,7 +110,7 @@ func TestBackendsChangeExactlyWhenItMatters(t *testing.T) {
 
 func TestGraceIsOnlyForBackends(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		tracker := NewTracker(10*time.Second, time.Second, func([]types.NamespacedName) {})
+		tracker := NewTracker(Options{Grace: 10 * time.Second, Settle: time.Second}, func([]types.NamespacedName) {})
 		backend, cordoned, born := newNode("backend"), newNode("cordoned"), newNode("born-unready")
 		cordoned.Spec.Unschedulable = true
 		tracker.Observe(backend)
@@ -131,9 +131,9 @@ func TestGraceIsOnlyForBackends(t *testing.T) {
 func TestEndlessBurstIsAnnouncedWithinItsBound(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var notices atomic.Int64
-		tracker := NewTracker(0, time.Second, func([]types.NamespacedName) { notices.Add(1) })
+		tracker := NewTracker(Options{Settle: time.Second}, func([]types.NamespacedName) { notices.Add(1) })
 		tracker.Observe(newNode("steady"))
-		tracker.Watch(web, edgeCriteria())
+		tracker.Watch(web, edgeCriteria(), true)
 		for i := range 50 {
 			node := newNode("restless")
 			node.Spec.ProviderID = fmt.Sprint(i)

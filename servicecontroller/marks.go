@@ -1,0 +1,105 @@
+package servicecontroller
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/klog/v2"
+
+	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/internal/schedule"
+	"github.com/ballast/ballast/providers"
+)
+
+const (
+	// refusalsBeforeStart: a role that was made a moment ago may not be in force yet.
+	refusalsBeforeStart   = 3
+	longestClusterIDDelay = time.Minute
+)
+
+// Marks implements extension.Controller.
+func (c *controller) Marks() extension.Marks {
+	var marks extension.Marks
+	if uid := c.clusterUID.Load(); uid != nil {
+		marks.ClusterUID = *uid
+	}
+	marks.Owner = cmp.Or(c.opts.ownerID, marks.ClusterUID)
+	if marks.Owner != "" && c.opts.class != "" {
+		marks.Owner += "-" + classID(c.opts.class)
+	}
+	return marks
+}
+
+// learnClusterUID reports whether the controller may go on. It does without the
+// UID if the provider has no use for it, or the role does not allow it.
+func (c *controller) learnClusterUID(ctx context.Context) bool {
+	_, attaches := c.balancer.(providers.Attacher)
+	if !attaches || c.opts.ownerID != "" && !c.connected() {
+		return true
+	}
+	logger := klog.FromContext(ctx)
+	for failures := 1; ; failures++ {
+		err := c.readClusterUID(ctx)
+		switch {
+		case err == nil:
+			return true
+		case !apierrors.IsForbidden(err):
+			logger.Error(err, "Could not read the cluster's ID; trying again")
+		case failures < refusalsBeforeStart:
+		case c.opts.ownerID == "":
+			logger.Info("Ownership marks and the orphan sweep are off: allow get on the kube-system namespace, or set --lb-owner-id")
+			return true
+		default:
+			logger.Info("Load balancers of another cluster with the same --lb-owner-id cannot be told apart: allow get on the kube-system namespace")
+			return true
+		}
+		if !sleep(ctx, backoff(failures, longestPatchDelay)) {
+			return false
+		}
+	}
+}
+
+func (c *controller) readClusterUID(ctx context.Context) error {
+	uid, err := c.cluster.clusterID(ctx)
+	if err == nil {
+		c.clusterUID.Store(&uid)
+	}
+	return err
+}
+
+// awaitClusterUID keeps asking for a UID that was refused, and then has every
+// load balancer marked. Only Ballast's own providers can learn it so late,
+// because Attach is called once.
+func (c *controller) awaitClusterUID(ctx context.Context) {
+	if !c.connected() || c.clusterUID.Load() != nil {
+		return
+	}
+	for failures := 1; ; failures++ {
+		if !sleep(ctx, backoff(failures, min(c.opts.maxRetryDelay, longestClusterIDDelay))) {
+			return
+		}
+		if c.readClusterUID(ctx) == nil {
+			break
+		}
+	}
+	klog.FromContext(ctx).Info("The kube-system namespace can now be read, so load balancers are marked", "owner", c.Marks().Owner)
+	for _, key := range c.entries.keys() {
+		c.entries.with(key, false, func(e *entry) { e.marksChanged = true })
+		c.queue.Add(key, schedule.Background)
+	}
+	if c.sweeper != nil {
+		c.queue.Add(sweepKey, schedule.Background)
+	}
+}
+
+// sleep reports whether ctx outlasted it.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
