@@ -56,7 +56,7 @@ const (
 
 var (
 	inOtherQuotes = regexp.MustCompile(`^"?` + otherQuote + `.*` + otherQuote + `"?$`)
-	onlyAddresses = regexp.MustCompile(`^"?` + address + `([-,;"\s]+` + address + `)*[,;"\s]*(#.*)?$`)
+	onlyAddresses = regexp.MustCompile(`^"?` + address + `([-,;"\s]+` + address + `)*[,"\s]*([;#].*)?$`)
 	onlyWords     = regexp.MustCompile(`^[^\s,;]+(\s*[,;]\s*[^\s,;]+)*[,;]?$`)
 )
 

@@ -24,11 +24,12 @@ func TestALineThatWouldBeMisreadIsRefused(t *testing.T) {
 		"POOL = 127.2.0.1, 127.2.0.2;127.3.0.1 - 127.3.0.9;":      "would be dropped",
 		`pool = "127.2.0.0/24"; "127.3.0.0/24"; "127.4.0.0/24"`:   "would be dropped",
 		"pool = 127.2.0.0/24; 127.3.0.0/24 # the second is spare": "would be dropped",
-		"zone = 'a'":                   "line 2, zone: the quotes would become part of the value",
-		"zone = “a” ; from a document": "quotes",
-		`zone = "'a'"`:                 "quotes",
-		`zone = \"a\"`:                 "quotes",
-		"[override \"1\"]\nurl = `a`":  "line 3, url: the quotes",
+		"zone = 'a'": "line 2, zone: the quotes would become part of the value",
+		"pool = 127.2.0.0/24; 127.3.0.0/24 ; two pools": "would be dropped",
+		"zone = “a” ; from a document":                  "quotes",
+		`zone = "'a'"`:                                  "quotes",
+		`zone = \"a\"`:                                  "quotes",
+		"[override \"1\"]\nurl = `a`":                   "line 3, url: the quotes",
 	} {
 		if _, err := readLine(t, line); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", line, err, want)
