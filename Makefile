@@ -5,13 +5,13 @@ SHELL := bash
 # The cloud SDKs must never leave loopback, even in a test that forgets to say so.
 LOOPBACK := AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test GCE_METADATA_HOST=127.0.0.1:1
 # Code behind these tags needs other programs or a long time, and is checked all the same.
-ALL_TAGS := bench,soak,peers,deploy,release
+ALL_TAGS := bench,soak,peers,deploy,release,compat
 INCUMBENTS := test/peers/aws/incumbent test/peers/gce/incumbent
 # The linker is much faster without debug information, and `make vet` vets.
 GO_TEST := go test -vet=off -ldflags=-w
 NO_SDKS := -tags noaws,nogce
 
-.PHONY: help run build test test-unit test-e2e test-peers vet lint reference
+.PHONY: help run build test test-unit test-e2e test-peers test-compat vet lint reference
 
 help: ## List the targets
 	@grep -h '^[a-z0-9-]*:.* ## ' $(MAKEFILE_LIST) | awk -F ':.* ## ' '{ printf "  %-12s %s\n", $$1, $$2 }'
@@ -37,6 +37,10 @@ test-e2e:
 test-peers: ## Test adoption both ways against the real AWS and GCE incumbents
 	assets=$$(scripts/control-plane); moto=$$(scripts/tool moto_server moto=5.1.22 flask flask-cors boto3); \
 	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets PATH="$$PATH:$$moto" $(GO_TEST) -count=1 -tags peers -timeout 25m ./test/peers/...
+
+test-compat: ## Test that the last release's names still work, and upgrade from it on every provider
+	assets=$$(scripts/control-plane); source=$$(scripts/released-source); \
+	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets RELEASED_SOURCE=$$source $(GO_TEST) -count=1 -tags compat -parallel 3 -timeout 15m ./test/compat $(FLAGS)
 
 vet: ## Type-check and vet all code
 	go vet -tags $(ALL_TAGS) ./...
