@@ -1,9 +1,9 @@
 .PHONY: bench bench-large bench-proxy bench-programs soak
 
 bench-programs:
-	go build -tags bench -o bin/bench/ ./test/bench/manager ./test/bench/controllers
+	go build -tags bench -o bin/bench/ ./test/bench/manager ./test/bench/controllers ./cmd/cloud-controller-manager
 
-bench: bench-programs ## Measure Ballast beside the stock controller; FLAGS=-help lists the options
+bench: bench-programs ## Measure Ballast beside the stock controller, and with its own providers; FLAGS=-help lists the options
 	assets=$$(scripts/control-plane); \
 	bin/bench/controllers -assets "$$assets" $(FLAGS)
 

@@ -1,7 +1,8 @@
 //go:build bench
 
-// Command controllers measures Ballast beside the stock service controller, as
-// separate processes on a real API server. It needs Linux.
+// Command controllers measures Ballast beside the stock service controller, and
+// with each of its own providers, as separate processes on a real API server.
+// It needs Linux.
 package main
 
 import (
@@ -14,6 +15,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"syscall"
 
 	"github.com/prometheus/procfs"
@@ -28,6 +30,7 @@ type results struct {
 	Sweep      map[controller][]point
 	Comparison map[controller]comparison
 	Large      *large
+	Providers  []growth
 }
 
 type point struct {
@@ -57,6 +60,9 @@ func run() error {
 	if err := os.MkdirAll(o.out, 0o755); err != nil {
 		return err
 	}
+	if o.out, err = filepath.Abs(o.out); err != nil {
+		return err
+	}
 	base := filepath.Join(o.out, o.name)
 	r := results{Settings: o.Settings, Throttling: map[controller]throttling{}, Sweep: map[controller][]point{}, Comparison: map[controller]comparison{}}
 	if o.from != "" {
@@ -67,7 +73,7 @@ func run() error {
 		if err := json.Unmarshal(saved, &r); err != nil {
 			return fmt.Errorf("%s: %w", o.from, err)
 		}
-		return r.present(base + ".svg")
+		return errors.Join(r.present(base+".svg"), r.checkGrowth())
 	}
 	// What was measured before a failure is kept.
 	failure := measure(o, &r)
@@ -75,13 +81,28 @@ func run() error {
 	if err != nil || r.Machine == "" {
 		return errors.Join(failure, err)
 	}
-	return errors.Join(failure, os.WriteFile(base+".json", encoded, 0o644), r.present(base+".svg"))
+	return errors.Join(failure, os.WriteFile(base+".json", encoded, 0o644), r.present(base+".svg"), r.checkGrowth())
 }
 
-func measure(o *options, r *results) (err error) {
+func measure(o *options, r *results) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	ctx, cancel := context.WithTimeout(ctx, o.timeout)
+	defer cancel()
+	if slices.ContainsFunc(o.scenarios, func(s scenario) bool { return s != providersScenario }) {
+		if err := measureControllers(ctx, o, r); err != nil {
+			return err
+		}
+	}
+	if o.runs(providersScenario) {
+		return measureProviders(ctx, o, r)
+	}
+	return nil
+}
+
+// measureControllers runs the scenarios that use the benchmark's own cloud, on one control plane.
+func measureControllers(ctx context.Context, o *options, r *results) (err error) {
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dir, err := os.MkdirTemp("", "ballast-bench")
 	if err != nil {

@@ -23,6 +23,9 @@ func (r results) present(plotPath string) error {
 	if r.Large != nil {
 		r.printLarge()
 	}
+	if len(r.Providers) > 0 {
+		r.printGrowth()
+	}
 	if len(r.Sweep) == 0 {
 		return nil
 	}
