@@ -1,0 +1,60 @@
+// Package simulation runs the real controller and a real provider together, in
+// simulated time, through seeded histories of edits, node changes, failed calls
+// and restarts. Each provider's tests call Run with their fake cloud.
+package simulation
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"testing/synctest"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/providers/providertest"
+)
+
+// Cloud must be safe for concurrent use. It and its providers run in a
+// testing/synctest bubble, so they may use no socket and no other process.
+type Cloud interface {
+	providertest.Cloud
+	providertest.Traffic
+}
+
+const (
+	// seedsVariable asks for more histories than defaultSeeds.
+	seedsVariable = "SIMULATION_SEEDS"
+	defaultSeeds  = 12
+)
+
+// Run plays each history on a fresh Cloud. A new Service takes its annotations
+// and spec from one of the templates, which the provider must accept.
+func Run(t *testing.T, newCloud func(t *testing.T) Cloud, templates ...*v1.Service) {
+	seeds := defaultSeeds
+	if text := os.Getenv(seedsVariable); text != "" {
+		var err error
+		if seeds, err = strconv.Atoi(text); err != nil || seeds < 1 {
+			t.Fatalf("%s is %q, and must be a number of histories", seedsVariable, text)
+		}
+	}
+	for seed := 1; seed <= seeds; seed++ {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			if log, err := play(t, uint64(seed), newCloud, templates); err != nil {
+				t.Errorf("%v\n\nThe history:\n%s", err, strings.Join(log, "\n"))
+			}
+		})
+	}
+}
+
+// play returns what happened, and the first rule that was broken.
+func play(t *testing.T, seed uint64, newCloud func(t *testing.T) Cloud, templates []*v1.Service) (log []string, err error) {
+	synctest.Test(t, func(t *testing.T) {
+		w := newWorld(t, newCloud(t))
+		defer w.close()
+		newHistory(w, seed, templates).run()
+		log, err = w.journal.result()
+	})
+	return log, err
+}

@@ -1,0 +1,95 @@
+package simulation
+
+import (
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+// world is a cluster, a cloud, and at most one running controller.
+type world struct {
+	t       *testing.T
+	cloud   Cloud
+	api     *apiServer
+	journal *journal
+	checker *checker
+	// empty is what the cloud held before any Service.
+	empty []string
+
+	process atomic.Pointer[process]
+	// writesUntilCrash kills the controller when it comes down to zero.
+	writesUntilCrash atomic.Int64
+	stopFailing      func() bool
+	stopWatching     func()
+}
+
+func newWorld(t *testing.T, cloud Cloud) *world {
+	w := &world{t: t, cloud: cloud, journal: &journal{start: time.Now()}, empty: cloud.Resources()}
+	w.api = newAPIServer(w.journal)
+	w.checker = &checker{traffic: cloud, services: w.api.services, journal: w.journal}
+	w.stopWatching = cloud.AfterEachWrite(func() {
+		w.checker.afterWrite()
+		if w.writesUntilCrash.Add(-1) == 0 {
+			w.journal.logf("    the controller crashes")
+			w.process.Load().kill()
+		}
+	})
+	return w
+}
+
+func (w *world) close() {
+	w.stopWatching()
+	w.process.Load().kill()
+	// A bubble's clock stops when its test returns, so whatever sleeps must wake first.
+	time.Sleep(time.Hour)
+}
+
+func (w *world) restart() {
+	if old := w.process.Load(); old != nil {
+		old.kill()
+		synctest.Wait()
+	}
+	p := newProcess()
+	w.process.Store(p)
+	if err := p.run(w.api, w.cloud.NewProvider(w.t)); err != nil {
+		w.journal.failf("%v", err)
+	}
+}
+
+func (w *world) failCall(n int, applied bool) {
+	w.liftCloudFault()
+	w.stopFailing = w.cloud.FailCall(n, applied)
+}
+
+func (w *world) liftCloudFault() {
+	if w.stopFailing != nil {
+		w.stopFailing()
+		w.stopFailing = nil
+	}
+}
+
+func (w *world) liftFaults() {
+	w.liftCloudFault()
+	w.writesUntilCrash.Store(0)
+	w.api.refusePatch.Store(false)
+	w.api.losePatchAnswer.Store(false)
+	w.api.watchDelay.Store(0)
+}
+
+// pass lets time go by. The cloud finishes its work, and the checks run, at
+// intervals that grow from a second to half a minute.
+func (w *world) pass(period time.Duration) {
+	for interval := time.Second; period > 0 && !w.journal.failed(); interval = min(2*interval, 30*time.Second) {
+		time.Sleep(min(interval, period))
+		period -= interval
+		synctest.Wait()
+		w.cloud.Settle()
+		if p := w.process.Load(); p.running() {
+			w.checker.whileRunning(p.started)
+		} else {
+			w.journal.logf("    the controller starts again")
+			w.restart()
+		}
+	}
+}
