@@ -6,10 +6,12 @@ package simulation
 import (
 	"fmt"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
@@ -27,6 +29,8 @@ const (
 	// seedsVariable asks for more histories than defaultSeeds.
 	seedsVariable = "SIMULATION_SEEDS"
 	defaultSeeds  = 12
+	// stuckAfter is in real time, of which a history takes under a second.
+	stuckAfter = time.Minute
 )
 
 // Run plays each history on a fresh Cloud. A new Service takes its annotations
@@ -50,6 +54,7 @@ func Run(t *testing.T, newCloud func(t *testing.T) Cloud, templates ...*v1.Servi
 
 // play returns what happened, and the first rule that was broken.
 func play(t *testing.T, seed uint64, newCloud func(t *testing.T) Cloud, templates []*v1.Service) (log []string, err error) {
+	defer time.AfterFunc(stuckAfter, reportStuckClock).Stop()
 	synctest.Test(t, func(t *testing.T) {
 		w := newWorld(t, newCloud(t))
 		defer w.close()
@@ -57,4 +62,11 @@ func play(t *testing.T, seed uint64, newCloud func(t *testing.T) Cloud, template
 		log, err = w.journal.result()
 	})
 	return log, err
+}
+
+// reportStuckClock ends the process, because nothing can end a bubble from outside.
+func reportStuckClock() {
+	debug.SetTraceback("all")
+	panic("simulated time stands still. Look below for a goroutine of the bubble that is not marked durable: " +
+		"it waits for a socket, or for a mutex that is held across a cloud call or a pause")
 }
