@@ -108,6 +108,8 @@ func (h *history) deleteEverything() {
 	for _, name := range serviceNames {
 		h.deleteService(name)
 	}
+	h.pass(time.Minute)
+	h.liftFaults()
 	h.pass(recovery)
 	h.checker.wantAllApplied()
 	if diff := cmp.Diff(h.empty, h.cloud.Resources()); diff != "" {
