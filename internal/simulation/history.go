@@ -53,9 +53,9 @@ func (h *history) injectFault() {
 		h.journal.logf("restart")
 		h.restart()
 	case 1, 2:
-		n := 1 + h.random.Int64N(5)
+		n := 1 + h.random.IntN(5)
 		h.journal.logf("crash after %d more writes", n)
-		h.writesUntilCrash.Store(n)
+		h.atWrite(n, h.crash)
 	case 3:
 		h.journal.logf("fail the next patch")
 		oneOf(h, &h.api.refusePatch, &h.api.losePatchAnswer).Store(true)
@@ -63,6 +63,11 @@ func (h *history) injectFault() {
 		delay := oneOf(h, 0, 3*time.Second)
 		h.journal.logf("delay watches by %s", delay)
 		h.api.watchDelay.Store(int64(delay))
+	case 5, 6, 7:
+		// Most calls are reads that come before any write, so this aims at the middle of a change.
+		writes, n, applied := 1+h.random.IntN(3), 1+h.random.IntN(2), oneOf(h, false, true)
+		h.journal.logf("after %d more writes, fail cloud call %d (applied: %t)", writes, n, applied)
+		h.atWrite(writes, func() { h.failCall(n, applied) })
 	default:
 		n, applied := 1+h.random.IntN(20), oneOf(h, false, true)
 		h.journal.logf("fail cloud call %d from now (applied: %t)", n, applied)

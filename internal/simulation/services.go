@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -37,11 +38,15 @@ var serviceEdits = []serviceEdit{
 
 func (h *history) changeService() {
 	name := oneOf(h, serviceNames...)
-	switch {
-	case h.api.services.get(name) == nil:
+	switch before := h.api.services.get(name); {
+	case before == nil:
 		h.createService(name)
 	case h.random.IntN(7) > 0:
 		h.editService(name, oneOf(h, serviceEdits...))
+		if h.random.IntN(4) == 0 {
+			h.pass(oneOf(h, 20*time.Millisecond, time.Second, 15*time.Second))
+			h.editService(name, serviceEdit{"undo", func(_ *history, s *v1.Service) { s.Spec = before.Spec }})
+		}
 	default:
 		h.deleteService(name)
 	}

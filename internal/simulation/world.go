@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -17,11 +18,13 @@ type world struct {
 	// empty is what the cloud held before any Service.
 	empty []string
 
-	process atomic.Pointer[process]
-	// writesUntilCrash kills the controller when it comes down to zero.
-	writesUntilCrash atomic.Int64
-	stopFailing      func() bool
-	stopWatching     func()
+	process      atomic.Pointer[process]
+	stopWatching func()
+
+	mu          sync.Mutex
+	writesLeft  int
+	onLastWrite func()
+	stopFailing func() bool
 }
 
 func newWorld(t *testing.T, cloud Cloud) *world {
@@ -30,10 +33,7 @@ func newWorld(t *testing.T, cloud Cloud) *world {
 	w.checker = &checker{traffic: cloud, services: w.api.services, journal: w.journal}
 	w.stopWatching = cloud.AfterEachWrite(func() {
 		w.checker.afterWrite()
-		if w.writesUntilCrash.Add(-1) == 0 {
-			w.journal.logf("    the controller crashes")
-			w.process.Load().kill()
-		}
+		w.countWrite()
 	})
 	return w
 }
@@ -57,21 +57,43 @@ func (w *world) restart() {
 	}
 }
 
-func (w *world) failCall(n int, applied bool) {
-	w.liftCloudFault()
-	w.stopFailing = w.cloud.FailCall(n, applied)
+// atWrite replaces what an earlier call has left waiting. With n at zero, nothing waits.
+func (w *world) atWrite(n int, do func()) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.writesLeft, w.onLastWrite = n, do
 }
 
-func (w *world) liftCloudFault() {
+func (w *world) countWrite() {
+	w.mu.Lock()
+	w.writesLeft--
+	due, do := w.writesLeft == 0, w.onLastWrite
+	w.mu.Unlock()
+	if due {
+		do()
+	}
+}
+
+func (w *world) crash() {
+	w.journal.logf("    the controller crashes")
+	w.process.Load().kill()
+}
+
+// failCall replaces any earlier fault of the cloud. With n at zero, it only lifts that one.
+func (w *world) failCall(n int, applied bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	if w.stopFailing != nil {
 		w.stopFailing()
-		w.stopFailing = nil
+	}
+	if w.stopFailing = nil; n > 0 {
+		w.stopFailing = w.cloud.FailCall(n, applied)
 	}
 }
 
 func (w *world) liftFaults() {
-	w.liftCloudFault()
-	w.writesUntilCrash.Store(0)
+	w.atWrite(0, nil)
+	w.failCall(0, false)
 	w.api.refusePatch.Store(false)
 	w.api.losePatchAnswer.Store(false)
 	w.api.watchDelay.Store(0)
