@@ -39,6 +39,8 @@ func (h *history) run() {
 	for range steps {
 		if h.random.IntN(2) == 0 {
 			h.injectFault()
+		} else {
+			h.failCall(0, false) // a cloud may go on failing one request, which would hold up the rest of the history
 		}
 		oneOf(h, h.changeService, h.changeService, h.changeNode)()
 		h.pass(oneOf(h, 0, 7*time.Millisecond, time.Second, 15*time.Second, 15*time.Second, 3*time.Minute, 6*time.Minute))
