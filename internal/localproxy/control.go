@@ -1,6 +1,7 @@
 package localproxy
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -10,21 +11,41 @@ import (
 	"time"
 )
 
-// ErrNotRunning says that the directory has no proxy.
-var ErrNotRunning = errors.New("the proxy is not running")
+var (
+	// ErrNotRunning says that the directory has no proxy.
+	ErrNotRunning = errors.New("the proxy is not running")
+	// ErrNoAnswer says that the proxy's process exists but seems frozen.
+	ErrNoAnswer = errors.New("the proxy does not answer")
+)
 
-// Report is the proxy's account of its last look at the state file.
+// Report is the proxy's account of its last look at the state.
 type Report struct {
 	// StateError is set if the file was refused, and the last good one is served.
 	StateError string `json:"stateError,omitempty"`
 	// Failures holds the load balancers that are not served as written, by UID.
+	// If the call named some UIDs, the others may be left out.
 	Failures map[string]Failure `json:"failures,omitempty"`
+	// ReadsJournal is false for the first release's proxy, which also cannot
+	// hand over its sockets.
+	ReadsJournal bool `json:"readsJournal,omitempty"`
+	// HandoverError says why a successor did not take over.
+	HandoverError string `json:"handoverError,omitempty"`
 }
 
 // Failure is why a port could not be bound.
 type Failure struct {
 	Message    string `json:"message"`
 	NeedsAdmin bool   `json:"needsAdmin,omitempty"`
+	// Serving is set if the load balancer stays on the sockets that it had.
+	Serving *LoadBalancer `json:"serving,omitempty"`
+}
+
+// request is the body of a call. The first release sends none and ignores it.
+type request struct {
+	UIDs []string `json:"uids,omitempty"`
+	// Executable and Build describe the successor in a handover.
+	Executable string `json:"executable,omitempty"`
+	Build      string `json:"build,omitempty"`
 }
 
 // control says how to reach the proxy. It listens on loopback TCP, because a
@@ -36,11 +57,18 @@ type control struct {
 }
 
 const (
-	statusPath = "/status"
-	reloadPath = "/reload"
-	stopPath   = "/stop"
+	statusPath   = "/status"
+	reloadPath   = "/reload"
+	stopPath     = "/stop"
+	handoverPath = "/handover"
+)
 
-	stopTimeout = 20 * time.Second
+const (
+	statusTimeout = 5 * time.Second
+	reloadTimeout = 15 * time.Second
+	stopTimeout   = 20 * time.Second
+	// Once a call has timed out, the checks of the other Services need not wait as long.
+	frozenStatusTimeout = time.Second
 )
 
 // directClient ignores HTTP_PROXY and redirects, and holds no connection open.
@@ -50,18 +78,26 @@ var directClient = &http.Client{
 }
 
 // Status asks the proxy how it fares, and changes nothing.
-func (d *Dir) Status(ctx context.Context) (Report, error) { return d.call(ctx, statusPath) }
+func (d *Dir) Status(ctx context.Context, uids ...string) (Report, error) {
+	timeout := statusTimeout
+	if d.unanswered.Load() {
+		timeout = frozenStatusTimeout
+	}
+	return d.call(ctx, statusPath, request{UIDs: uids}, timeout)
+}
 
-// Reload returns once the proxy has applied the state file.
-func (d *Dir) Reload(ctx context.Context) (Report, error) { return d.call(ctx, reloadPath) }
+// Reload returns once the proxy has applied the state.
+func (d *Dir) Reload(ctx context.Context, uids ...string) (Report, error) {
+	return d.call(ctx, reloadPath, request{UIDs: uids}, reloadTimeout)
+}
 
 // Stop ends the proxy of stateDir, if there is one, and waits for it. A running
 // controller would start another.
 func Stop(stateDir string) error {
-	ctx, cancel := context.WithTimeout(context.Background(), stopTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*stopTimeout)
 	defer cancel()
 	for d := NewDir(stateDir); ; time.Sleep(retryDelay) {
-		if _, err := d.call(ctx, stopPath); errors.Is(err, ErrNotRunning) {
+		if _, err := d.call(ctx, stopPath, request{}, stopTimeout); errors.Is(err, ErrNotRunning) {
 			return nil
 		} else if err != nil {
 			return err
@@ -69,33 +105,53 @@ func Stop(stateDir string) error {
 	}
 }
 
-// call keeps trying for as long as a process holds the proxy's lock: that one
-// is about to answer, or to exit.
-func (d *Dir) call(ctx context.Context, path string) (Report, error) {
+// call keeps trying while a process holds the proxy's lock, since that one is
+// about to answer or to exit.
+func (d *Dir) call(caller context.Context, path string, body request, timeout time.Duration) (Report, error) {
+	ctx, cancel := context.WithTimeout(caller, timeout)
+	defer cancel()
 	for ; ctx.Err() == nil; time.Sleep(retryDelay) {
 		if running, err := d.Running(); err != nil {
 			return Report{}, err
 		} else if !running {
 			return Report{}, ErrNotRunning
 		}
-		if report, err := d.callOnce(ctx, path); err == nil {
+		if report, err := d.callOnce(ctx, path, body); err == nil {
+			d.unanswered.Store(false)
 			return report, nil
 		}
 	}
-	return Report{}, fmt.Errorf("the proxy does not answer (%w); if that lasts, kill the process in %s", ctx.Err(), d.file(PIDFile))
+	if err := caller.Err(); err != nil {
+		return Report{}, fmt.Errorf("waiting for the proxy: %w", err)
+	}
+	d.unanswered.Store(true)
+	return Report{}, fmt.Errorf("%w; if that lasts, run: kill -9 %s", ErrNoAnswer, d.pidInShell())
 }
 
-func (d *Dir) callOnce(ctx context.Context, path string) (report Report, err error) {
+func (d *Dir) callOnce(ctx context.Context, path string, body request) (Report, error) {
+	if proxy := d.unrecorded.Load(); proxy != nil {
+		if report, err := proxy.post(ctx, path, body); err == nil {
+			return report, nil
+		}
+	}
 	proxy, err := d.readControl()
 	if err != nil {
-		return report, err
+		return Report{}, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+proxy.Address+path, nil)
+	return proxy.post(ctx, path, body)
+}
+
+func (c control) post(ctx context.Context, path string, body request) (report Report, err error) {
+	data, err := json.Marshal(body)
 	if err != nil {
 		return report, err
 	}
-	request.Header.Set("Authorization", proxy.Token)
-	response, err := directClient.Do(request)
+	call, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://"+c.Address+path, bytes.NewReader(data))
+	if err != nil {
+		return report, err
+	}
+	call.Header.Set("Authorization", c.Token)
+	response, err := directClient.Do(call)
 	if err != nil {
 		return report, err
 	}

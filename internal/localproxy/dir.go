@@ -1,16 +1,14 @@
 package localproxy
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gofrs/flock"
@@ -21,6 +19,8 @@ import (
 const (
 	StateFile     = "state.json"
 	PIDFile       = "proxy.pid"
+	journalFile   = "state.journal"
+	marksFolder   = "clusters"
 	stateLockFile = "state.lock"
 	proxyLockFile = "proxy.lock"
 	controlFile   = "proxy.json"
@@ -34,51 +34,22 @@ type Dir struct {
 	path string
 
 	mu sync.Mutex
-	// The file is read afresh every time, but decoded only when it differs.
-	lastData  []byte
-	lastState State
+	contents
+	burst burst
+	// These two are from the proxy's last answer to Apply.
+	proxyReadsJournal bool
+	appliedGeneration int
+
+	// unrecorded reaches a proxy whose control file could not be written.
+	unrecorded atomic.Pointer[control]
+	// unanswered says that the last call to the proxy timed out.
+	unanswered atomic.Bool
 }
 
 // NewDir touches nothing.
-func NewDir(path string) *Dir { return &Dir{path: path} }
-
-// Load returns the state in stateDir, which is empty if there is no file.
-func Load(stateDir string) (State, error) { return NewDir(stateDir).Load() }
+func NewDir(path string) *Dir { return &Dir{path: path, contents: contents{table: tableOf(State{})}} }
 
 func (d *Dir) file(name string) string { return filepath.Join(d.path, name) }
-
-// Load needs no lock, since the file is only ever replaced whole.
-func (d *Dir) Load() (State, error) {
-	path := d.file(StateFile)
-	data, err := readAtMost(path, maxStateBytes+1)
-	if errors.Is(err, fs.ErrNotExist) {
-		return State{}, nil
-	} else if err != nil {
-		return State{}, fmt.Errorf("reading the state file: %w", err)
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.lastData != nil && bytes.Equal(data, d.lastData) {
-		return d.lastState, nil
-	}
-	state, err := decodeState(data)
-	if errors.Is(err, errNewerState) {
-		return State{}, fmt.Errorf("state file %s %w; upgrade, or set another state-dir", path, err)
-	} else if err != nil {
-		return State{}, fmt.Errorf("state file %s is corrupt: %w; repair it, or delete it and restart the controller", path, err)
-	}
-	d.lastData, d.lastState = data, state
-	return state, nil
-}
-
-func readAtMost(path string, limit int64) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, limit))
-}
 
 // Lock makes the directory if need be, and keeps other writers out of it.
 func (d *Dir) Lock(ctx context.Context) (unlock func(), err error) {
@@ -95,20 +66,13 @@ func (d *Dir) Lock(ctx context.Context) (unlock func(), err error) {
 	return func() { _ = lock.Unlock() }, nil
 }
 
-// Save replaces the state file. The caller holds the lock, and has loaded the
-// file under it.
-func (d *Dir) Save(state State) error {
-	data, err := encodeState(state)
-	if err == nil {
-		err = d.replace(StateFile, data)
+// lockIfFree returns nil if the lock cannot be had at once.
+func (d *Dir) lockIfFree() (unlock func()) {
+	lock := flock.New(d.file(stateLockFile))
+	if locked, _ := lock.TryLock(); !locked {
+		return nil
 	}
-	if err != nil {
-		return fmt.Errorf("writing %s: %w", d.file(StateFile), err)
-	}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.lastData, d.lastState = data, state
-	return nil
+	return func() { _ = lock.Unlock() }
 }
 
 // replace writes a file atomically. It must have one writer at a time.

@@ -6,6 +6,7 @@ import (
 	"log"
 	"net/http"
 	"net/netip"
+	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -43,40 +44,51 @@ type probe struct {
 
 func (p *probe) health() health { return health(p.verdict.Load()) }
 
+// probes keeps a probe running while a load balancer or a UDP session uses it.
 type probes struct {
 	interval time.Duration
-	running  map[netip.AddrPort]*probe
+
+	mu      sync.Mutex
+	running map[netip.AddrPort]*probe
 }
 
 func newProbes(interval time.Duration) *probes {
 	return &probes{interval: interval, running: map[netip.AddrPort]*probe{}}
 }
 
-func (ps *probes) acquire(lb LoadBalancer) []backend {
-	backends := make([]backend, len(lb.Backends))
-	for i, node := range lb.Backends {
-		target := netip.AddrPortFrom(node.Address, lb.HealthCheckPort)
-		p := ps.running[target]
-		if p == nil {
-			ctx, stop := context.WithCancel(context.Background())
-			p = &probe{target: target, stop: stop}
-			p.verdict.Store(int32(unprobed))
-			ps.running[target] = p
-			go p.run(ctx, ps.interval)
-		}
-		p.users++
-		backends[i] = backend{node.Address, p}
+// acquire shares the target's probe, or starts one with the given verdict.
+func (ps *probes) acquire(target netip.AddrPort, verdict health) *probe {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	p := ps.running[target]
+	if p == nil {
+		ctx, stop := context.WithCancel(context.Background())
+		p = &probe{target: target, stop: stop}
+		p.verdict.Store(int32(verdict))
+		ps.running[target] = p
+		go p.run(ctx, ps.interval)
 	}
-	return backends
+	p.users++
+	return p
 }
 
-func (ps *probes) release(backends []backend) {
-	for _, b := range backends {
-		if b.probe.users--; b.probe.users == 0 {
-			b.probe.stop()
-			delete(ps.running, b.probe.target)
-		}
+func (ps *probes) release(p *probe) {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if p.users--; p.users == 0 {
+		p.stop()
+		delete(ps.running, p.target)
 	}
+}
+
+func (ps *probes) verdicts() map[netip.AddrPort]health {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	verdicts := make(map[netip.AddrPort]health, len(ps.running))
+	for target, p := range ps.running {
+		verdicts[target] = p.health()
+	}
+	return verdicts
 }
 
 func (p *probe) run(ctx context.Context, interval time.Duration) {

@@ -2,16 +2,16 @@ package localproxy
 
 import (
 	"context"
-	"crypto/subtle"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"log"
+	"maps"
 	"net"
 	"net/http"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -20,133 +20,200 @@ import (
 const (
 	watchInterval = time.Second
 	maxLogBytes   = 8 << 20
+	// The journal is merged at the first look after it has been quiet this long.
+	mergeDelay      = 500 * time.Millisecond
+	mergeRetryDelay = 5 * time.Second
 )
 
-// RunIfAsked returns at once, unless Start made this process: then it is the
-// proxy until it is stopped, and exits.
+// RunIfAsked returns at once, unless this process was started to be the proxy
+// or to release an address. Then it does that, and exits.
 func RunIfAsked() {
-	if len(os.Args) != 2 || os.Args[0] != processName {
-		return
+	switch {
+	case len(os.Args) == 2 && os.Args[0] == processName:
+		if err := run(NewDir(os.Args[1])); err != nil {
+			log.Fatal(err)
+		}
+		os.Exit(0)
+	case len(os.Args) > 1 && os.Args[1] == releaseCommand:
+		os.Exit(runRelease(os.Args[2:], os.Stdout, os.Stderr))
 	}
-	if err := run(NewDir(os.Args[1])); err != nil {
-		log.Fatal(err)
-	}
-	os.Exit(0)
 }
 
-// process keeps a proxy in step with the state file.
+// process keeps a proxy in step with its directory.
 type process struct {
-	dir *Dir
+	dir      *Dir
+	lock     *os.File
+	lockInfo fs.FileInfo
+	control  *net.TCPListener
+	token    string
+	// handingOver lets one successor start at a time.
+	handingOver sync.Mutex
 
-	mu      sync.Mutex
-	proxy   *proxy
-	state   State
-	report  Report
-	read    fs.FileInfo // the state file as it was before the last read; nil if absent
-	stopped bool
+	mu         sync.Mutex
+	proxy      *proxy
+	stateError string
+	mergeAt    time.Time
+	// stopped says that this process takes no more calls, and retired that a successor does.
+	stopped, retired bool
 }
 
-func run(dir *Dir) error {
+func run(dir *Dir) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	defer stop()
-	// The lock stays a bare descriptor, which only the exit closes.
-	var lock syscall.Stat_t
-	if err := syscall.Fstat(lockFD, &lock); err != nil {
-		return fmt.Errorf("inheriting the lock: %w", err)
+	p := &process{dir: dir, proxy: newProxy(defaultLimits()), token: os.Getenv(tokenVariable)}
+	if os.Getenv(successorVariable) != "" {
+		err = p.takeOver()
+	} else {
+		err = p.startAfresh()
 	}
-	listener, err := net.FileListener(os.NewFile(controlFD, "control"))
-	if err != nil {
-		return fmt.Errorf("inheriting the control socket: %w", err)
-	}
-	self, err := dir.readControl()
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(dir.file(PIDFile), fmt.Appendln(nil, os.Getpid()), 0o600); err != nil {
-		return err
-	}
-	log.Printf("started as process %d", os.Getpid())
-	p := &process{dir: dir, proxy: newProxy(defaultLimits())}
 	defer p.close()
-	p.reload()
-	server := &http.Server{Handler: p.handler(self.Token, stop), ReadHeaderTimeout: time.Minute}
-	go func() { log.Fatal(server.Serve(listener)) }()
-	p.watch(ctx, self, lock)
+	log.Printf("started as process %d", os.Getpid())
+	server := &http.Server{Handler: p.handler(stop), ReadHeaderTimeout: time.Minute}
+	go func() {
+		if err := server.Serve(p.control); !errors.Is(err, net.ErrClosed) {
+			log.Fatal(err)
+		}
+	}()
+	p.watch(ctx)
 	return nil
 }
 
-func (p *process) watch(ctx context.Context, self control, lock syscall.Stat_t) {
+func (p *process) startAfresh() error {
+	if err := p.inherit(os.NewFile(lockFD, "lock"), os.NewFile(controlFD, "control")); err != nil {
+		return err
+	}
+	if p.token == "" { // a controller of the first release started this process
+		self, err := p.dir.readControl()
+		if err != nil {
+			return err
+		}
+		p.token = self.Token
+	}
+	p.recordSelf()
+	p.reload(nil)
+	return nil
+}
+
+func (p *process) inherit(lock, controlSocket *os.File) (err error) {
+	syscall.CloseOnExec(int(lock.Fd())) // a successor that never gets ready must not hold it
+	p.lock = lock
+	if p.lockInfo, err = lock.Stat(); err != nil {
+		return fmt.Errorf("inheriting the lock: %w", err)
+	}
+	if p.control, err = tcpListenerOf(controlSocket); err != nil {
+		return fmt.Errorf("inheriting the control socket: %w", err)
+	}
+	return nil
+}
+
+func (p *process) watch(ctx context.Context) {
 	for tick := time.Tick(watchInterval); ; {
 		select {
 		case <-ctx.Done():
-			_ = os.Remove(p.dir.file(PIDFile))
 			log.Print("stopped")
 			return
 		case <-tick:
 		}
-		if p.lost(lock) {
+		if p.lost() {
 			log.Print("stopping: the state directory or its proxy.lock was deleted")
 			return
 		}
-		if found, _ := p.dir.readControl(); found != self {
-			_ = p.dir.writeControl(self) // tried again at the next tick
-		}
-		if p.stale() {
-			p.reload()
-		}
-		if info, err := os.Stderr.Stat(); err == nil && info.Size() > maxLogBytes {
-			_ = os.Stderr.Truncate(0)
+		if !p.maintain() {
+			p.drain(ctx)
+			return
 		}
 	}
 }
 
 // lost says that nobody can find this proxy any more, so that it would hold
 // its ports against its successor for ever.
-func (p *process) lost(lock syscall.Stat_t) bool {
-	var now syscall.Stat_t
-	err := syscall.Stat(p.dir.file(proxyLockFile), &now)
-	return errors.Is(err, fs.ErrNotExist) || err == nil && now.Ino != lock.Ino
+func (p *process) lost() bool {
+	now, err := os.Stat(p.dir.file(proxyLockFile))
+	return errors.Is(err, fs.ErrNotExist) || err == nil && !os.SameFile(now, p.lockInfo)
 }
 
-func (p *process) stale() bool {
+// maintain does the periodic work, and returns false once a successor has taken over.
+func (p *process) maintain() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.report.StateError != "" || len(p.report.Failures) > 0 {
-		return true
+	if p.retired {
+		return false
 	}
-	now, _ := os.Stat(p.dir.file(StateFile))
-	if now == nil || p.read == nil {
-		return now != p.read
+	p.recordSelf()
+	p.reload(nil)
+	if time.Now().After(p.mergeAt) {
+		p.mergeJournal()
 	}
-	return !os.SameFile(now, p.read) || now.Size() != p.read.Size() || !now.ModTime().Equal(p.read.ModTime())
+	p.proxy.closeIdle(time.Now())
+	if info, err := os.Stderr.Stat(); err == nil && info.Size() > maxLogBytes {
+		_ = os.Stderr.Truncate(0)
+	}
+	return true
 }
 
-func (p *process) reload() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.stopped {
+// recordSelf writes the files that lead to this process. What the disk refuses
+// is tried again a second later.
+func (p *process) recordSelf() {
+	self := control{Address: p.control.Addr().String(), Token: p.token}
+	if found, _ := p.dir.readControl(); found != self {
+		_ = p.dir.writeControl(self)
+	}
+	pid := fmt.Appendln(nil, os.Getpid())
+	if found, _ := os.ReadFile(p.dir.file(PIDFile)); slices.Equal(found, pid) || p.dir.replace(PIDFile, pid) == nil {
 		return
 	}
-	var report Report
-	p.read, _ = os.Stat(p.dir.file(StateFile))
-	if state, err := p.dir.Load(); err != nil {
-		report.StateError = err.Error()
-	} else {
-		p.state = state
+	// Writing in place needs no free block.
+	if file, err := os.OpenFile(p.dir.file(PIDFile), os.O_WRONLY, 0); err == nil {
+		defer file.Close()
+		if _, err := file.Write(pid); err == nil {
+			_ = file.Truncate(int64(len(pid)))
+		}
 	}
-	report.Failures = p.proxy.apply(p.state)
-	logNews(p.report, report)
-	p.report = report
 }
 
-func logNews(old, now Report) {
-	if now.StateError != "" && now.StateError != old.StateError {
-		log.Printf("serving the last good state: %s", now.StateError)
+// reload applies what has changed in the directory. It also tries again the
+// ports that these load balancers lack, or that any lacks if there are no UIDs.
+func (p *process) reload(uids []string) {
+	changed, all, err := p.dir.refresh()
+	if err == nil {
+		p.stateError = ""
+	} else if p.stateError != err.Error() {
+		p.stateError = err.Error()
+		log.Printf("serving the last good state: %s", err)
 	}
-	for uid, failure := range now.Failures {
-		if failure != old.Failures[uid] {
-			log.Print(failure.Message)
-		}
+	if all || len(changed) > 0 {
+		p.mergeAt = time.Now().Add(mergeDelay)
+	}
+	if all {
+		p.proxy.apply(p.dir.lastGoodState())
+		return
+	}
+	if len(uids) == 0 {
+		uids = slices.Collect(maps.Keys(p.proxy.failures))
+	}
+	p.proxy.update(slices.Compact(slices.Sorted(slices.Values(append(changed, uids...)))), p.dir.Find)
+}
+
+// mergeJournal is the proxy's job, so that the state file becomes complete
+// even if the controller dies in a burst.
+func (p *process) mergeJournal() {
+	if !p.dir.hasJournal() {
+		return
+	}
+	unlock := p.dir.lockIfFree()
+	if unlock == nil {
+		return
+	}
+	defer unlock()
+	if p.reload(nil); p.stateError != "" {
+		return
+	}
+	if err := p.dir.mergeJournal(); err != nil {
+		p.mergeAt = time.Now().Add(mergeRetryDelay)
+		log.Printf("merging the journal: %v", err)
 	}
 }
 
@@ -155,32 +222,9 @@ func (p *process) close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.stopped = true
-	p.proxy.apply(State{})
-}
-
-func (p *process) handler(token string, stop func()) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte(token)) != 1 {
-			w.WriteHeader(http.StatusUnauthorized)
-			return
-		}
-		switch r.URL.Path {
-		case reloadPath:
-			p.reload()
-		case stopPath:
-			stop()
-		case statusPath:
-		default:
-			w.WriteHeader(http.StatusNotFound)
-			return
-		}
-		p.mu.Lock()
-		report, stopped := p.report, p.stopped
-		p.mu.Unlock()
-		if stopped {
-			w.WriteHeader(http.StatusServiceUnavailable)
-			return
-		}
-		_ = json.NewEncoder(w).Encode(report)
+	if !p.retired && !p.lost() {
+		p.mergeJournal()
+		_ = os.Remove(p.dir.file(PIDFile))
 	}
+	p.proxy.apply(State{})
 }

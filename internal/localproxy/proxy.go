@@ -3,9 +3,13 @@ package localproxy
 import (
 	"errors"
 	"fmt"
+	"log"
 	"maps"
+	"net"
+	"net/netip"
 	"os"
 	"reflect"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -13,27 +17,37 @@ import (
 
 // limits are fixed in the product; tests shrink them.
 type limits struct {
-	probeInterval time.Duration
-	udpIdle       time.Duration
-	udpDrain      time.Duration
-	udpPerPort    int
-	udpInAll      int64
+	openFiles             int64
+	probeInterval         time.Duration
+	tcpIdle               time.Duration
+	tcpHalfClosed         time.Duration
+	tcpHalfClosedWhenFull time.Duration
+	udpIdle               time.Duration
+	udpDrain              time.Duration
+	udpPerPort            int
+	udpInAll              int64
 }
 
 func defaultLimits() limits {
-	l := limits{probeInterval: 2 * time.Second, udpIdle: time.Minute, udpDrain: 30 * time.Second, udpPerPort: 4096, udpInAll: 16384}
+	l := limits{
+		openFiles: 1 << 20, probeInterval: 2 * time.Second,
+		tcpIdle: time.Hour, tcpHalfClosed: time.Minute, tcpHalfClosedWhenFull: 2 * time.Second,
+		udpIdle: time.Minute, udpDrain: 30 * time.Second, udpPerPort: 4096, udpInAll: 16384,
+	}
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) == nil {
-		l.udpInAll = int64(min(uint64(l.udpInAll), files.Cur/2)) // a session is a descriptor; TCP keeps the other half
+		l.openFiles = int64(min(uint64(l.openFiles), files.Cur))
 	}
 	return l
 }
 
-// proxy serves a State. Calls to apply must not overlap.
+// proxy serves load balancers. Calls to its methods must not overlap.
 type proxy struct {
 	limits      limits
 	probes      *probes
+	descriptors *descriptors
 	balancers   map[string]*balancer
+	failures    map[string]Failure
 	udpSessions atomic.Int64
 }
 
@@ -42,44 +56,75 @@ type balancer struct {
 	spec      LoadBalancer
 	backends  []backend
 	affinity  *affinity
+	share     *share
 	listeners map[socket]listener
 }
 
 // listener is a bound socket. It takes no traffic until it has a route.
 type listener interface {
+	conn() syscall.Conn
 	setRoute(*route)
+	// retire leaves new traffic to a successor that has the same socket.
+	retire()
 	close()
 }
 
 func newProxy(l limits) *proxy {
-	return &proxy{limits: l, probes: newProbes(l.probeInterval), balancers: map[string]*balancer{}}
+	return &proxy{
+		limits: l, probes: newProbes(l.probeInterval), descriptors: newDescriptors(l.openFiles),
+		balancers: map[string]*balancer{}, failures: map[string]Failure{},
+	}
 }
 
+func (p *proxy) newBalancer(uid string) *balancer {
+	p.balancers[uid] = &balancer{affinity: newAffinity(), share: &share{all: p.descriptors}, listeners: map[socket]listener{}}
+	return p.balancers[uid]
+}
+
+// apply serves state and nothing else.
 func (p *proxy) apply(state State) map[string]Failure {
-	gone := maps.Clone(p.balancers)
+	entries, uids := tableOf(state), slices.Collect(maps.Keys(p.balancers))
 	for _, lb := range state.LoadBalancers {
-		delete(gone, lb.UID)
-	}
-	for uid, b := range gone {
-		p.serve(b, LoadBalancer{}, nil)
-		delete(p.balancers, uid)
-	}
-	failures := map[string]Failure{}
-	for _, lb := range state.LoadBalancers {
-		if failure := p.applyOne(lb); failure != nil {
-			failures[lb.UID] = *failure
+		if p.balancers[lb.UID] == nil {
+			uids = append(uids, lb.UID)
 		}
 	}
-	return failures
+	p.update(uids, entries.find)
+	return p.failures
 }
 
-// applyOne makes an edit whole or not at all, though backends always follow.
-// A load balancer that had nothing to lose serves the ports that it can get.
+// update serves what find returns for these UIDs, and leaves the others alone.
+func (p *proxy) update(uids []string, find func(uid string) *LoadBalancer) {
+	// Removals come first, since another load balancer may want the address.
+	var wanted []*LoadBalancer
+	for _, uid := range uids {
+		if lb := find(uid); lb != nil {
+			wanted = append(wanted, lb)
+		} else if b := p.balancers[uid]; b != nil {
+			p.serve(b, LoadBalancer{}, nil)
+			delete(p.balancers, uid)
+			delete(p.failures, uid)
+		}
+	}
+	for _, lb := range wanted {
+		failure := p.applyOne(*lb)
+		if failure == nil {
+			delete(p.failures, lb.UID)
+			continue
+		}
+		if failure.Message != p.failures[lb.UID].Message {
+			log.Print(failure.Message)
+		}
+		p.failures[lb.UID] = *failure
+	}
+}
+
+// applyOne moves to other sockets only if it can have them all. A load balancer
+// that had nothing to lose serves the ports that it can get.
 func (p *proxy) applyOne(lb LoadBalancer) *Failure {
 	b, known := p.balancers[lb.UID]
 	if !known {
-		b = &balancer{affinity: newAffinity(), listeners: map[socket]listener{}}
-		p.balancers[lb.UID] = b
+		b = p.newBalancer(lb.UID)
 	} else if len(b.listeners) == len(lb.Ports) && reflect.DeepEqual(b.spec, lb) {
 		return nil
 	}
@@ -88,9 +133,8 @@ func (p *proxy) applyOne(lb LoadBalancer) *Failure {
 		for _, l := range opened {
 			l.close()
 		}
-		backends := lb.Backends
-		lb, opened = b.spec, nil
-		lb.Backends = backends
+		lb, opened = lb.KeepingSocketsOf(b.spec), nil
+		failure.Serving = &lb
 	}
 	p.serve(b, lb, opened)
 	return failure
@@ -103,7 +147,7 @@ func (p *proxy) bindMissing(b *balancer, lb LoadBalancer) (opened map[socket]lis
 		if b.listeners[s] != nil {
 			continue
 		}
-		if l, err := p.listen(s); err == nil {
+		if l, err := p.listen(b, s); err == nil {
 			opened[s] = l
 		} else if first == nil {
 			first = explain(s, err)
@@ -112,18 +156,26 @@ func (p *proxy) bindMissing(b *balancer, lb LoadBalancer) (opened map[socket]lis
 	return opened, first
 }
 
-func (p *proxy) listen(s socket) (listener, error) {
+func (p *proxy) listen(b *balancer, s socket) (listener, error) {
 	if s.protocol == UDP {
-		return listenUDP(s.address, p.limits, &p.udpSessions)
+		socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(s.address))
+		return p.newUDPListener(b, socket), err
 	}
-	return listenTCP(s.address)
+	socket, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(s.address))
+	return p.newTCPListener(b, socket), err
 }
 
 func (p *proxy) serve(b *balancer, lb LoadBalancer, opened map[socket]listener) {
 	// Acquired before the old are released, so that a node that stays keeps its verdict.
-	backends := p.probes.acquire(lb)
-	p.probes.release(b.backends)
+	backends := make([]backend, len(lb.Backends))
+	for i, node := range lb.Backends {
+		backends[i] = backend{node.Address, p.probes.acquire(netip.AddrPortFrom(node.Address, lb.HealthCheckPort), unprobed)}
+	}
+	for _, old := range b.backends {
+		p.probes.release(old.probe)
+	}
 	b.spec, b.backends = lb, backends
+	before := len(b.listeners)
 	maps.Copy(b.listeners, opened)
 	for s, l := range b.listeners {
 		if !lb.occupies(s) {
@@ -131,9 +183,24 @@ func (p *proxy) serve(b *balancer, lb LoadBalancer, opened map[socket]listener) 
 			delete(b.listeners, s)
 		}
 	}
+	p.descriptors.listeners.Add(int64(len(b.listeners) - before))
 	for _, port := range lb.Ports {
 		if l := b.listeners[lb.socketOf(port)]; l != nil {
 			l.setRoute(newRoute(b, port))
+		}
+	}
+}
+
+// closeIdle ends the TCP connections that have been idle for too long.
+func (p *proxy) closeIdle(now time.Time) {
+	for _, b := range p.balancers {
+		if b.share.held.Load() == 0 {
+			continue
+		}
+		for _, l := range b.listeners {
+			if tcp, ok := l.(*tcpListener); ok {
+				tcp.closeIdle(now)
+			}
 		}
 	}
 }

@@ -57,8 +57,8 @@ func (r *rig) serve(nodes ...*proxytest.Node) {
 	if failures := r.proxy.apply(State{[]LoadBalancer{r.lb}}); len(failures) > 0 {
 		r.t.Fatal(failures)
 	}
-	for _, p := range r.proxy.probes.running {
-		proxytest.Await(r.t, "a first verdict", true, func() bool { return p.health() != unprobed })
+	for _, b := range r.proxy.balancers[r.lb.UID].backends {
+		proxytest.Await(r.t, "a first verdict", true, func() bool { return b.probe.health() != unprobed })
 	}
 }
 

@@ -3,17 +3,15 @@ package localproxy
 import (
 	"net/netip"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
-
-	"k8s.io/utils/lru"
 )
 
 // route is where one port's traffic goes. An edit makes a new one, so that the
 // data path takes no lock that apply holds.
 type route struct {
 	nodePort        uint16
+	healthCheckPort uint16
 	backends        []backend
 	sourceRanges    []netip.Prefix
 	affinity        *affinity
@@ -24,6 +22,7 @@ type route struct {
 func newRoute(b *balancer, port Port) *route {
 	return &route{
 		nodePort:        port.NodePort,
+		healthCheckPort: b.spec.HealthCheckPort,
 		backends:        b.backends,
 		sourceRanges:    b.spec.SourceRanges,
 		affinity:        b.affinity,
@@ -52,6 +51,11 @@ func (r *route) candidates() []netip.Addr {
 	return found
 }
 
+// hasWorkingBackend says whether some backend is not known to fail.
+func (r *route) hasWorkingBackend() bool {
+	return slices.ContainsFunc(r.backends, func(b backend) bool { return b.probe.health() != failing })
+}
+
 // pick chooses a backend for a new connection, other than those that refused it.
 func (r *route) pick(client netip.Addr, refused []netip.Addr) (netip.AddrPort, bool) {
 	candidates := slices.DeleteFunc(r.candidates(), func(a netip.Addr) bool { return slices.Contains(refused, a) })
@@ -62,33 +66,4 @@ func (r *route) pick(client netip.Addr, refused []netip.Addr) (netip.AddrPort, b
 		return netip.AddrPortFrom(r.affinity.pick(client, candidates, r.affinityTimeout, time.Now()), r.nodePort), true
 	}
 	return netip.AddrPortFrom(candidates[r.turn.Add(1)%uint64(len(candidates))], r.nodePort), true
-}
-
-const maxAffinityClients = 65536
-
-// affinity remembers each client's node for all ports of a load balancer.
-type affinity struct {
-	mu      sync.Mutex
-	clients *lru.Cache
-	turn    uint64
-}
-
-type binding struct {
-	node netip.Addr
-	used time.Time
-}
-
-func newAffinity() *affinity { return &affinity{clients: lru.New(maxAffinityClients)} }
-
-func (a *affinity) pick(client netip.Addr, candidates []netip.Addr, timeout time.Duration, now time.Time) netip.Addr {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	entry, _ := a.clients.Get(client)
-	bound, known := entry.(binding)
-	if !known || now.Sub(bound.used) > timeout || !slices.Contains(candidates, bound.node) {
-		a.turn++
-		bound.node = candidates[a.turn%uint64(len(candidates))]
-	}
-	a.clients.Add(client, binding{bound.node, now})
-	return bound.node
 }

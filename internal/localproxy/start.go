@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +17,9 @@ import (
 
 // processName is the argv[0] that turns this executable into the proxy.
 const processName = "ballast-local-proxy"
+
+// tokenVariable gives the proxy its token without the disk.
+const tokenVariable = "BALLAST_LOCAL_PROXY_TOKEN"
 
 // The proxy inherits its lock and its control socket. So it counts as running,
 // and calls to it queue, from before it exists: whenever its starter is killed,
@@ -48,15 +52,16 @@ func tryLock(file *os.File, how int) (bool, error) {
 
 // Start starts the proxy unless it runs already, and then is Reload. The
 // executable must call RunIfAsked as it starts.
-func (d *Dir) Start(ctx context.Context) (Report, error) {
-	report, err := d.Reload(ctx)
+func (d *Dir) Start(ctx context.Context, uids ...string) (Report, error) {
+	report, err := d.Reload(ctx, uids...)
 	if !errors.Is(err, ErrNotRunning) {
 		return report, err
 	}
 	if err := d.spawnAlone(ctx); err != nil {
 		return Report{}, fmt.Errorf("starting the proxy: %w", err)
 	}
-	if report, err = d.Reload(ctx); errors.Is(err, ErrNotRunning) {
+	d.unanswered.Store(false)
+	if report, err = d.Reload(ctx, uids...); errors.Is(err, ErrNotRunning) {
 		return report, fmt.Errorf("the proxy exited as it started; see %s", d.file(logFile))
 	}
 	return report, err
@@ -82,32 +87,30 @@ func (d *Dir) spawnAlone(ctx context.Context) error {
 	return ctx.Err()
 }
 
+// spawn needs no write to succeed, so that a full or read-only disk stops no traffic.
 func (d *Dir) spawn(lock *os.File) error {
 	executable, err := os.Executable()
 	if err != nil {
 		return err
 	}
-	path, err := filepath.Abs(d.path)
+	listener, self, err := d.openControl()
 	if err != nil {
 		return err
 	}
-	log, err := os.OpenFile(d.file(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-	if err != nil {
-		return err
-	}
-	defer log.Close()
-	controlSocket, err := d.openControl()
+	defer listener.Close()
+	controlSocket, err := listener.File()
 	if err != nil {
 		return err
 	}
 	defer controlSocket.Close()
-	proxy := &exec.Cmd{
-		Path:        executable,
-		Args:        []string{processName, path},
-		Dir:         "/",
-		Stderr:      log,
-		ExtraFiles:  []*os.File{lock, controlSocket},
-		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	proxy, err := d.proxyCommand(executable, lock, controlSocket)
+	if err != nil {
+		return err
+	}
+	proxy.Env = append(os.Environ(), tokenVariable+"="+self.Token)
+	if log, err := os.OpenFile(d.file(logFile), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600); err == nil {
+		defer log.Close()
+		proxy.Stderr = log
 	}
 	if err := proxy.Start(); err != nil {
 		return err
@@ -116,14 +119,36 @@ func (d *Dir) spawn(lock *os.File) error {
 	return nil
 }
 
-func (d *Dir) openControl() (*os.File, error) {
+func (d *Dir) proxyCommand(executable string, inherited ...*os.File) (*exec.Cmd, error) {
+	path, err := filepath.Abs(d.path)
+	return &exec.Cmd{
+		Path:        executable,
+		Args:        []string{processName, path},
+		Dir:         "/",
+		ExtraFiles:  inherited,
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}, err
+}
+
+// openControl makes the socket on which the proxy will take calls.
+func (d *Dir) openControl() (*net.TCPListener, control, error) {
+	d.unrecorded.Store(nil)
 	listener, err := net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
 	if err != nil {
-		return nil, err
+		return nil, control{}, err
 	}
-	defer listener.Close()
-	if err := d.writeControl(control{Address: listener.Addr().String(), Token: rand.Text()}); err != nil {
-		return nil, err
+	fresh := control{Address: listener.Addr().String(), Token: rand.Text()}
+	if d.writeControl(fresh) == nil {
+		return listener, fresh, nil
 	}
-	return listener.File()
+	// The last proxy's port and token are on the disk, where every controller finds them.
+	last, _ := d.readControl()
+	if address, err := netip.ParseAddrPort(last.Address); err == nil && address.Addr().IsLoopback() && last.Token != "" {
+		if same, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address)); err == nil {
+			listener.Close()
+			return same, last, nil
+		}
+	}
+	d.unrecorded.Store(&fresh)
+	return listener, fresh, nil
 }

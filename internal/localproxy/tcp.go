@@ -1,14 +1,13 @@
 package localproxy
 
 import (
-	"context"
 	"errors"
-	"io"
 	"log"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 )
 
@@ -16,25 +15,29 @@ const (
 	dialTimeout      = 3 * time.Second
 	maxDials         = 3
 	acceptRetryDelay = 100 * time.Millisecond
-	flushTimeout     = 5 * time.Second
-	bulkBytes        = 16 << 10
+	// A connection has a socket to its client and one to its node.
+	descriptorsPerConnection = 2
 )
 
 type tcpListener struct {
 	socket *net.TCPListener
 	route  atomic.Pointer[route]
-	open   context.Context
-	cut    context.CancelFunc
+	limits limits
+	share  *share
+	// refused counts the clients that found no room since the last closeIdle.
+	refused atomic.Int64
+
+	mu          sync.Mutex
+	connections map[*connection]bool
+	closed      bool
+	loggedFull  time.Time
 }
 
-func listenTCP(address netip.AddrPort) (listener, error) {
-	socket, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(address))
-	if err != nil {
-		return nil, err
-	}
-	open, cut := context.WithCancel(context.Background())
-	return &tcpListener{socket: socket, open: open, cut: cut}, nil
+func (p *proxy) newTCPListener(b *balancer, socket *net.TCPListener) *tcpListener {
+	return &tcpListener{socket: socket, limits: p.limits, share: b.share, connections: map[*connection]bool{}}
 }
+
+func (l *tcpListener) conn() syscall.Conn { return l.socket }
 
 func (l *tcpListener) setRoute(r *route) {
 	if l.route.Swap(r) == nil {
@@ -42,35 +45,81 @@ func (l *tcpListener) setRoute(r *route) {
 	}
 }
 
+func (l *tcpListener) retire() { l.socket.Close() }
+
 // close also ends the port's connections. A removed backend's are left to finish.
 func (l *tcpListener) close() {
 	l.socket.Close()
-	l.cut()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.closed = true
+	for c := range l.connections {
+		c.broken.Store(true)
+		c.reset()
+	}
 }
 
 func (l *tcpListener) accept() {
 	for {
 		client, err := l.socket.AcceptTCP()
 		switch {
-		case err == nil:
-			go l.serve(client)
 		case errors.Is(err, net.ErrClosed):
 			return
-		default: // out of descriptors, most likely
+		case err != nil: // out of descriptors, most likely
 			log.Print(err)
 			time.Sleep(acceptRetryDelay)
+		case !l.share.hasRoom(descriptorsPerConnection):
+			l.refused.Add(1)
+			reset(client)
+		default:
+			l.share.add(descriptorsPerConnection)
+			go l.serve(client)
 		}
 	}
 }
 
 func (l *tcpListener) serve(client *net.TCPConn) {
+	defer l.share.add(-descriptorsPerConnection)
 	node := l.dial(client.RemoteAddr().(*net.TCPAddr).AddrPort().Addr().Unmap())
 	if node == nil {
 		reset(client)
 		return
 	}
-	defer context.AfterFunc(l.open, func() { reset(client); reset(node) })()
-	join(client, node)
+	c := &connection{client: client, node: node, splices: l.share.all.splices}
+	if !l.track(c) {
+		c.reset()
+		return
+	}
+	c.join()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.connections, c)
+}
+
+// track returns false if the port has been closed meanwhile.
+func (l *tcpListener) track(c *connection) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.closed {
+		l.connections[c] = true
+	}
+	return !l.closed
+}
+
+func (l *tcpListener) closeIdle(now time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	halfClosedIdle := l.limits.tcpHalfClosed
+	if l.refused.Swap(0) > 0 {
+		halfClosedIdle = l.limits.tcpHalfClosedWhenFull
+		if now.Sub(l.loggedFull) >= time.Minute {
+			l.loggedFull = now
+			log.Printf("%s resets new connections, because its Service holds its whole share of the %d open files; raise the limit with ulimit -n", l.socket.Addr(), l.share.all.limit)
+		}
+	}
+	for c := range l.connections {
+		c.closeIfIdle(now, l.limits.tcpIdle, halfClosedIdle)
+	}
 }
 
 // dial returns nil if the client may not connect, or no backend takes it.
@@ -92,60 +141,4 @@ func (l *tcpListener) dial(client netip.Addr) *net.TCPConn {
 		refused = append(refused, target.Addr())
 	}
 	return nil
-}
-
-// join carries both directions until both have ended. A clean end is passed on
-// as a half-close and a broken one as a reset, so that a cut stream never looks whole.
-func join(client, node *net.TCPConn) {
-	var broken atomic.Bool
-	forward := func(to, from *net.TCPConn) {
-		if err := carry(to, from); err != nil {
-			broken.Store(true)
-			// The other direction delivers what has arrived already, and ends.
-			_ = to.CloseRead()
-			_ = to.SetReadDeadline(time.Now().Add(flushTimeout))
-			_ = from.SetWriteDeadline(time.Now().Add(flushTimeout))
-		} else if !broken.Load() {
-			_ = to.CloseWrite()
-		}
-	}
-	var upstream sync.WaitGroup
-	upstream.Go(func() { forward(node, client) })
-	forward(client, node)
-	upstream.Wait()
-	if broken.Load() {
-		reset(client)
-		reset(node)
-		return
-	}
-	client.Close()
-	node.Close()
-}
-
-var tcpBuffers = sync.Pool{New: func() any { return new([bulkBytes]byte) }}
-
-// carry turns to io.Copy, which splices on Linux, only once a stream proves to
-// be bulky. Splicing holds a pipe even while idle: two more descriptors, and a
-// share of the pipe memory that Linux allows a user.
-func carry(to, from *net.TCPConn) error {
-	buffer := tcpBuffers.Get().(*[bulkBytes]byte)
-	defer tcpBuffers.Put(buffer)
-	for n := 0; n < bulkBytes; {
-		var err error
-		if n, err = from.Read(buffer[:]); errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		if _, err := to.Write(buffer[:n]); err != nil {
-			return err
-		}
-	}
-	_, err := io.Copy(to, from)
-	return err
-}
-
-func reset(conn *net.TCPConn) {
-	_ = conn.SetLinger(0)
-	conn.Close()
 }

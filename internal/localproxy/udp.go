@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,10 +19,13 @@ const (
 )
 
 type udpListener struct {
-	socket *net.UDPConn
-	route  atomic.Pointer[route]
-	limits limits
-	inAll  *atomic.Int64
+	socket    *net.UDPConn
+	route     atomic.Pointer[route]
+	receiving sync.WaitGroup
+	limits    limits
+	inAll     *atomic.Int64
+	share     *share
+	probes    *probes
 
 	mu       sync.Mutex
 	sessions map[netip.AddrPort]*session
@@ -31,28 +33,35 @@ type udpListener struct {
 	closed   bool
 }
 
-// session ties a client's address and port to a socket connected to one node.
-type session struct {
-	client, target netip.AddrPort
-	node           *net.UDPConn
-
-	// Guarded by the listener's mutex.
-	place    *list.Element
-	used     time.Time
-	draining time.Time
-}
-
-func listenUDP(address netip.AddrPort, l limits, inAll *atomic.Int64) (listener, error) {
-	socket, err := net.ListenUDP("udp4", net.UDPAddrFromAddrPort(address))
-	if err != nil {
-		return nil, err
+func (p *proxy) newUDPListener(b *balancer, socket *net.UDPConn) *udpListener {
+	return &udpListener{
+		socket: socket, limits: p.limits, inAll: &p.udpSessions, share: b.share, probes: p.probes,
+		sessions: map[netip.AddrPort]*session{},
 	}
-	return &udpListener{socket: socket, limits: l, inAll: inAll, sessions: map[netip.AddrPort]*session{}}, nil
 }
+
+func (l *udpListener) conn() syscall.Conn { return l.socket }
 
 func (l *udpListener) setRoute(r *route) {
 	if l.route.Swap(r) == nil {
-		go l.receive()
+		l.receiving.Go(l.receive)
+	}
+}
+
+// retire first passes on the datagram in hand. Sessions that began too late to
+// be handed over go on relaying answers until close.
+func (l *udpListener) retire() {
+	_ = l.socket.SetReadDeadline(time.Now())
+	l.receiving.Wait()
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.sessions {
+		if s.handedOver {
+			l.end(s)
+		}
+	}
+	if len(l.sessions) == 0 {
+		l.socket.Close()
 	}
 }
 
@@ -70,7 +79,7 @@ func (l *udpListener) receive() {
 	buffer := make([]byte, maxDatagram)
 	for {
 		n, client, err := l.socket.ReadFromUDPAddrPort(buffer)
-		if errors.Is(err, net.ErrClosed) {
+		if errors.Is(err, net.ErrClosed) || errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
 		r := l.route.Load()
@@ -83,51 +92,6 @@ func (l *udpListener) receive() {
 			}
 		}
 	}
-}
-
-func (l *udpListener) sessionOf(client netip.AddrPort, r *route) *session {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if s := l.sessions[client]; s != nil {
-		if l.mayStay(s, r) {
-			l.touch(s)
-			return s
-		}
-		l.end(s)
-	}
-	target, ok := r.pick(client.Addr(), nil)
-	if !ok || l.closed {
-		return nil
-	}
-	if held := len(l.sessions); held >= l.limits.udpPerPort || held >= guaranteedSessions && l.inAll.Load() >= l.limits.udpInAll {
-		l.end(l.byUse.Front().Value.(*session))
-	}
-	node, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(target))
-	if err != nil {
-		return nil
-	}
-	s := &session{client: client, target: target, node: node, used: time.Now()}
-	s.place, l.sessions[client] = l.byUse.PushBack(s), s
-	l.inAll.Add(1)
-	go l.answer(s)
-	return s
-}
-
-// mayStay says whether a session keeps its node. A UDP flow need never end, so
-// a removed node drains for a limited time.
-func (l *udpListener) mayStay(s *session, r *route) bool {
-	if s.target.Port() != r.nodePort {
-		return false
-	}
-	i := slices.IndexFunc(r.backends, func(b backend) bool { return b.address == s.target.Addr() })
-	if i >= 0 {
-		s.draining = time.Time{}
-		return r.backends[i].probe.health() != failing || slices.Contains(r.candidates(), s.target.Addr())
-	}
-	if s.draining.IsZero() {
-		s.draining = time.Now()
-	}
-	return time.Since(s.draining) < l.limits.udpDrain
 }
 
 // answer relays the node's datagrams until the session is idle, evicted or refused.
@@ -170,25 +134,4 @@ func readDatagram(conn syscall.RawConn, deliver func([]byte)) (readErr error) {
 		return waitErr
 	}
 	return readErr
-}
-
-func (l *udpListener) abandon(s *session) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.end(s)
-}
-
-func (l *udpListener) touch(s *session) {
-	s.used = time.Now()
-	l.byUse.MoveToBack(s.place) // does nothing once the session has ended
-}
-
-func (l *udpListener) end(s *session) {
-	if l.sessions[s.client] != s {
-		return
-	}
-	delete(l.sessions, s.client)
-	l.byUse.Remove(s.place)
-	l.inAll.Add(-1)
-	s.node.Close()
 }

@@ -120,3 +120,20 @@ func TestIdleSessionEnds(t *testing.T) {
 	must(t, err)
 	proxytest.Await(t, "sessions", 0, r.proxy.udpSessions.Load)
 }
+
+func TestDrainingFlowLeavesANodeThatDies(t *testing.T) {
+	r := newRig(t)
+	r.proxy.limits.udpDrain = time.Hour
+	r.serve(r.nodes[0])
+	flow := r.flow()
+	flow.Ask("x")
+	r.serve(r.nodes[1])
+	if got := flow.Ask("x"); got != "node-1" {
+		t.Fatalf("the flow did not drain, and went to %s", got)
+	}
+	r.nodes[0].KubeProxy.Server.Close()
+	proxytest.Await(t, "the flow's node", "node-2", func() string { return flow.Ask("x") })
+	if verdicts := r.proxy.probes.verdicts(); len(verdicts) != 1 {
+		t.Fatalf("the node is still checked after its last session: %v", verdicts)
+	}
+}

@@ -24,7 +24,7 @@ type Block [3]byte
 
 var nextBlock atomic.Uint32
 
-// NewBlock claims a block of 127.200.0.0/13 by holding a socket in it, which
+// NewBlock claims a block of 127.208.0.0/13 by holding a socket in it, which
 // also keeps other test processes out.
 func NewBlock(t *testing.T) Block {
 	t.Helper()
@@ -32,7 +32,7 @@ func NewBlock(t *testing.T) Block {
 	var err error
 	for range blocks {
 		n := nextBlock.Add(1) % blocks
-		block := Block{127, byte(200 + n>>8), byte(n)}
+		block := Block{127, byte(208 + n>>8), byte(n)}
 		var claim net.Listener
 		if claim, err = net.Listen("tcp4", block.At(254, claimPort).String()); err == nil {
 			t.Cleanup(func() { claim.Close() })
@@ -80,7 +80,7 @@ func (b Block) StartNodes(t *testing.T, count int) []*Node {
 	for i := range nodes {
 		host := byte(201 + i)
 		node := &Node{Name: fmt.Sprintf("node-%d", i+1), Address: b.Address(host), TCP: Listen(t, b.At(host, NodePort))}
-		go node.serveTCP()
+		go node.serveTCP(node.TCP)
 		go node.serveUDP(ListenUDP(t, b.At(host, NodePort)))
 		node.KubeProxy.serve(Listen(t, b.At(host, KubeProxyPort)))
 		node.Local.serve(Listen(t, b.At(host, LocalCheckPort)))
@@ -94,9 +94,15 @@ func (c *Check) serve(listener net.Listener) {
 	go func() { _ = c.Server.Serve(listener) }()
 }
 
-func (n *Node) serveTCP() {
+// ServeTCP serves another node port as it does NodePort.
+func (n *Node) ServeTCP(t *testing.T, port uint16) {
+	t.Helper()
+	go n.serveTCP(Listen(t, netip.AddrPortFrom(n.Address, port)))
+}
+
+func (n *Node) serveTCP(listener net.Listener) {
 	for {
-		conn, err := n.TCP.Accept()
+		conn, err := listener.Accept()
 		if err != nil {
 			return
 		}

@@ -1,0 +1,64 @@
+package localproxy
+
+import (
+	"container/list"
+	"net/netip"
+	"slices"
+	"sync"
+	"time"
+)
+
+const maxAffinityClients = 65536
+
+// affinity remembers each client's node for all ports of a load balancer.
+type affinity struct {
+	mu      sync.Mutex
+	clients map[netip.Addr]*list.Element
+	byUse   list.List // of binding, the longest idle first
+	turn    uint64
+}
+
+type binding struct {
+	Client netip.Addr `json:"client"`
+	Node   netip.Addr `json:"node"`
+	Used   time.Time  `json:"used"`
+}
+
+func newAffinity() *affinity { return &affinity{clients: map[netip.Addr]*list.Element{}} }
+
+func (a *affinity) pick(client netip.Addr, candidates []netip.Addr, timeout time.Duration, now time.Time) netip.Addr {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	bound, known := a.remove(client)
+	if !known || now.Sub(bound.Used) > timeout || !slices.Contains(candidates, bound.Node) {
+		a.turn++
+		bound.Node = candidates[a.turn%uint64(len(candidates))]
+	}
+	a.add(binding{client, bound.Node, now})
+	return bound.Node
+}
+
+func (a *affinity) remove(client netip.Addr) (binding, bool) {
+	place := a.clients[client]
+	if place == nil {
+		return binding{}, false
+	}
+	delete(a.clients, client)
+	return a.byUse.Remove(place).(binding), true
+}
+
+func (a *affinity) add(bound binding) {
+	if len(a.clients) >= maxAffinityClients {
+		a.remove(a.byUse.Front().Value.(binding).Client)
+	}
+	a.clients[bound.Client] = a.byUse.PushBack(bound)
+}
+
+func (a *affinity) bindings() (all []binding) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for place := a.byUse.Front(); place != nil; place = place.Next() {
+		all = append(all, place.Value.(binding))
+	}
+	return all
+}

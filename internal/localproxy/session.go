@@ -1,0 +1,108 @@
+package localproxy
+
+import (
+	"container/list"
+	"net"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+// session ties a client's address and port to a socket connected to one node.
+type session struct {
+	client, target netip.AddrPort
+	node           *net.UDPConn
+
+	// Guarded by the listener's mutex.
+	place      *list.Element
+	used       time.Time
+	draining   time.Time
+	handedOver bool
+	// probe keeps the node checked after it has stopped being a backend.
+	probe *probe
+}
+
+func (l *udpListener) sessionOf(client netip.AddrPort, r *route) *session {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s := l.sessions[client]; s != nil {
+		if l.mayStay(s, r) {
+			l.touch(s)
+			return s
+		}
+		l.end(s)
+	}
+	target, ok := r.pick(client.Addr(), nil)
+	if !ok || l.closed {
+		return nil
+	}
+	if l.full() {
+		l.end(l.byUse.Front().Value.(*session))
+	}
+	node, err := net.DialUDP("udp4", nil, net.UDPAddrFromAddrPort(target))
+	if err != nil {
+		return nil
+	}
+	s := &session{client: client, target: target, node: node}
+	l.begin(s, r.healthCheckPort)
+	go l.answer(s)
+	return s
+}
+
+func (l *udpListener) full() bool {
+	held := len(l.sessions)
+	return held >= l.limits.udpPerPort || held >= guaranteedSessions && (l.inAll.Load() >= l.limits.udpInAll || !l.share.hasRoom(1))
+}
+
+func (l *udpListener) begin(s *session, healthCheckPort uint16) {
+	s.probe = l.probes.acquire(netip.AddrPortFrom(s.target.Addr(), healthCheckPort), unprobed)
+	s.used, s.place, l.sessions[s.client] = time.Now(), l.byUse.PushBack(s), s
+	l.inAll.Add(1)
+	l.share.add(1)
+}
+
+// mayStay says whether a session keeps its node. A UDP flow need never end, so
+// a removed node drains for a limited time.
+func (l *udpListener) mayStay(s *session, r *route) bool {
+	if s.target.Port() != r.nodePort {
+		return false
+	}
+	if s.probe.target.Port() != r.healthCheckPort {
+		l.probes.release(s.probe)
+		s.probe = l.probes.acquire(netip.AddrPortFrom(s.target.Addr(), r.healthCheckPort), unprobed)
+	}
+	if s.probe.health() == failing && r.hasWorkingBackend() {
+		return false
+	}
+	if slices.ContainsFunc(r.backends, func(b backend) bool { return b.address == s.target.Addr() }) {
+		s.draining = time.Time{}
+		return true
+	}
+	if s.draining.IsZero() {
+		s.draining = time.Now()
+	}
+	return time.Since(s.draining) < l.limits.udpDrain
+}
+
+func (l *udpListener) abandon(s *session) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.end(s)
+}
+
+func (l *udpListener) touch(s *session) {
+	s.used = time.Now()
+	l.byUse.MoveToBack(s.place) // does nothing once the session has ended
+}
+
+func (l *udpListener) end(s *session) {
+	if l.sessions[s.client] != s {
+		return
+	}
+	delete(l.sessions, s.client)
+	l.byUse.Remove(s.place)
+	l.inAll.Add(-1)
+	l.share.add(-1)
+	l.probes.release(s.probe)
+	s.node.Close()
+}

@@ -1,0 +1,116 @@
+package localproxy
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"os"
+)
+
+// takeOver is the successor's side of a handover. Until its last step, an exit
+// takes no traffic with it.
+func (p *process) takeOver() error {
+	conn, err := connOf[*net.UnixConn](os.NewFile(handoverFD, "handover"))
+	if err != nil {
+		return fmt.Errorf("inheriting the handover socket: %w", err)
+	}
+	defer conn.Close()
+	pair := transfer{conn}
+	if err := p.dir.Refresh(); err != nil {
+		return fmt.Errorf("not taking over: %w", err)
+	}
+	if err := pair.signal(); err != nil {
+		return err
+	}
+	served, err := pair.receiveSnapshot()
+	if err != nil {
+		return fmt.Errorf("receiving the snapshot: %w", err)
+	}
+	p.token = served.Token
+	lock, lockErr := pair.receiveDescriptor()
+	controlSocket, controlErr := pair.receiveDescriptor()
+	if err := errors.Join(lockErr, controlErr); err != nil {
+		return err
+	}
+	if err := p.inherit(lock, controlSocket); err != nil {
+		return err
+	}
+	if err := p.proxy.restore(served, pair); err != nil {
+		return fmt.Errorf("receiving the sockets: %w", err)
+	}
+	_ = pair.signal() // if the old proxy has died meanwhile, this one is needed all the more
+	p.recordSelf()
+	// The state may have changed since it was read, and the old proxy may have lagged behind it.
+	_ = p.dir.Refresh()
+	p.proxy.apply(p.dir.lastGoodState())
+	return nil
+}
+
+// restore begins to serve only when it has every socket.
+func (p *proxy) restore(served snapshot, pair transfer) error {
+	for target, verdict := range served.Health {
+		defer p.probes.release(p.probes.acquire(target, verdict))
+	}
+	received := map[string]map[socket]listener{}
+	for _, balancer := range served.Balancers {
+		b := p.newBalancer(balancer.Spec.UID)
+		b.spec, received[balancer.Spec.UID] = balancer.Spec, map[socket]listener{}
+		for _, bound := range balancer.Affinity {
+			b.affinity.add(bound)
+		}
+		for _, listed := range balancer.Sockets {
+			l, err := p.receiveListener(b, listed, pair)
+			if err != nil {
+				return err
+			}
+			received[b.spec.UID][socket{listed.Protocol, listed.Address}] = l
+		}
+	}
+	for uid, listeners := range received {
+		for _, l := range listeners {
+			if udp, ok := l.(*udpListener); ok {
+				udp.answerAll()
+			}
+		}
+		p.serve(p.balancers[uid], p.balancers[uid].spec, listeners)
+	}
+	return nil
+}
+
+func (p *proxy) receiveListener(b *balancer, listed socketSnapshot, pair transfer) (listener, error) {
+	file, err := pair.receiveDescriptor()
+	if err != nil {
+		return nil, err
+	}
+	if listed.Protocol == TCP {
+		socket, err := tcpListenerOf(file)
+		return p.newTCPListener(b, socket), err
+	}
+	socket, err := connOf[*net.UDPConn](file)
+	if err != nil {
+		return nil, err
+	}
+	l := p.newUDPListener(b, socket)
+	for _, s := range listed.Sessions {
+		file, err := pair.receiveDescriptor()
+		if errors.Is(err, errNoDescriptor) {
+			continue
+		} else if err != nil {
+			return nil, err
+		}
+		node, err := connOf[*net.UDPConn](file)
+		if err != nil {
+			return nil, err
+		}
+		l.begin(&session{client: s.Client, target: s.Target, node: node, draining: s.Draining}, b.spec.HealthCheckPort)
+	}
+	return l, nil
+}
+
+func (l *udpListener) answerAll() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, s := range l.sessions {
+		go l.answer(s)
+	}
+}

@@ -1,0 +1,127 @@
+package localproxy
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"time"
+)
+
+const (
+	// Changes less than burstGap apart are one burst.
+	burstGap = time.Second
+	// A burst rewrites the state file until it has written this much, so that
+	// a single change, or a small file, is current at once.
+	rewriteBytesPerBurst = 512 << 10
+)
+
+// burst measures the rewrites of the state file since the last pause.
+type burst struct {
+	lastChange time.Time
+	bytes      int
+}
+
+// Write stores changes at a cost that, over a burst, does not grow with the
+// number of entries. The caller holds the lock, and has called Refresh under it.
+func (d *Dir) Write(changes []Change) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, change := range changes {
+		if change.Entry == nil {
+			continue
+		}
+		if err := change.Entry.Validate(); err != nil {
+			return err
+		}
+	}
+	if time.Since(d.burst.lastChange) > burstGap {
+		d.burst.bytes = 0
+	}
+	defer func() { d.burst.lastChange = time.Now() }()
+	if d.shouldAppend() {
+		return d.append(changes)
+	}
+	changed := d.table.clone()
+	for _, change := range changes {
+		if !changed.apply(change) {
+			return fmt.Errorf("another entry has the address %s", change.Entry.Address)
+		}
+	}
+	return d.save(changed.state())
+}
+
+func (d *Dir) shouldAppend() bool {
+	switch {
+	case !d.proxyReadsJournal || !d.state.exists() || d.journalUnusable:
+		return false
+	case !d.journal.exists():
+		return d.burst.bytes >= rewriteBytesPerBurst
+	}
+	// A rewrite is due once the journal is as long as the file, and before the
+	// indented form of both could pass the limit. Nothing may follow a torn line.
+	size := d.state.info.Size()
+	info, err := d.journal.file.Stat()
+	return err == nil && info.Size() == d.journalRead && d.journalRead < size && size+3*d.journalRead < maxStateBytes
+}
+
+func (d *Dir) append(changes []Change) error {
+	data, err := encodeRecords(d.table, changes)
+	if err == nil {
+		err = appendDurably(d.file(journalFile), data)
+	}
+	if err == nil && !d.journal.exists() {
+		d.journal, err = openIfAny(d.file(journalFile))
+	}
+	if err == nil {
+		_, err = d.readNewRecords()
+	}
+	return err
+}
+
+// Save replaces the whole state. The caller holds the lock, and has loaded the
+// state under it.
+func (d *Dir) Save(state State) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.save(state)
+}
+
+func (d *Dir) save(state State) error {
+	path := d.file(StateFile)
+	data, err := encodeState(state)
+	if err == nil {
+		err = d.replace(StateFile, data)
+	}
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	d.forget()
+	d.burst.bytes += len(data)
+	if err := os.Remove(d.file(journalFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	// The kernel's file times are coarse, so an edit right after this write could get the same one.
+	_ = os.Chtimes(path, time.Time{}, time.Now())
+	d.table = tableOf(state)
+	d.state, err = openIfAny(path)
+	d.loaded = d.state.exists()
+	return err
+}
+
+func (d *Dir) hasJournal() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.loaded && d.fault == nil && d.state.exists() && d.journal.exists()
+}
+
+// mergeJournal makes the state file complete. The caller holds the lock, and
+// has refreshed under it.
+func (d *Dir) mergeJournal() error {
+	if !d.hasJournal() {
+		return nil
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.save(d.table.state())
+}
