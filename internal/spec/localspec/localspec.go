@@ -12,6 +12,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ballast/ballast/internal/annotation"
+	"github.com/ballast/ballast/internal/spec/unserved"
 )
 
 // KubeProxyHealthPort is where kube-proxy answers /healthz on every node.
@@ -51,9 +52,8 @@ func Parse(service *v1.Service) (spec Spec, warnings []string, err error) {
 	if service.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal {
 		spec.HealthCheckPort = uint16(service.Spec.HealthCheckNodePort)
 	}
-	if len(spec.SourceRanges) > 0 && !spec.SourceRanges[0].Addr().Is4() { // IPv4 sorts first
-		r.Warn("every source range is IPv6 and the address is IPv4, so no client can connect; add an IPv4 range")
-	}
+	checkRangeFamilies(r, spec.SourceRanges)
+	unserved.Local.Warn(r, service, false)
 	return spec, r.Warnings(), r.Err()
 }
 
@@ -76,18 +76,27 @@ func checkPorts(r *annotation.Reader, service *v1.Service) {
 }
 
 func checkFamilies(r *annotation.Reader, service *v1.Service) {
-	families := service.Spec.IPFamilies
-	if !slices.Contains(families, v1.IPv6Protocol) {
-		return
-	}
-	// A manifest may name one family and leave the second to the API server.
+	hasIPv4 := slices.Contains(service.Spec.IPFamilies, v1.IPv4Protocol)
+	hasIPv6 := slices.Contains(service.Spec.IPFamilies, v1.IPv6Protocol)
+	// A manifest may leave one family, or both, to the API server.
 	policy := service.Spec.IPFamilyPolicy
-	awaitsSecond := service.UID == "" && policy != nil && *policy != v1.IPFamilyPolicySingleStack
-	if slices.Contains(families, v1.IPv4Protocol) || awaitsSecond {
+	awaitsBoth := service.UID == "" && policy != nil && *policy != v1.IPFamilyPolicySingleStack
+	switch {
+	case hasIPv4 && hasIPv6 || awaitsBoth:
 		r.Warn("the local provider hands out IPv4 addresses only, so this dual-stack Service gets no IPv6 address")
-		return
+	case hasIPv6:
+		r.Fault(errors.New("the local provider hands out IPv4 addresses only; add IPv4 to spec.ipFamilies"))
 	}
-	r.Fault(errors.New("the local provider hands out IPv4 addresses only; add IPv4 to spec.ipFamilies"))
+}
+
+// checkRangeFamilies relies on IPv4 ranges sorting first.
+func checkRangeFamilies(r *annotation.Reader, ranges []netip.Prefix) {
+	switch firstIPv6 := slices.IndexFunc(ranges, func(p netip.Prefix) bool { return !p.Addr().Is4() }); {
+	case firstIPv6 == 0:
+		r.Warn("every source range is IPv6 and the address is IPv4, so no client can connect; add an IPv4 range")
+	case firstIPv6 > 0:
+		r.Warn(fmt.Sprintf("IPv6 source ranges, such as %s, admit no client, because the address is IPv4", ranges[firstIPv6]))
+	}
 }
 
 func requestedAddress(r *annotation.Reader, service *v1.Service) netip.Addr {

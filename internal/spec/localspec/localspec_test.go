@@ -58,7 +58,11 @@ func TestLintWarns(t *testing.T) {
 		"no IPv6 address": func(s *v1.Service) {
 			s.Spec.IPFamilies, s.Spec.IPFamilyPolicy = []v1.IPFamily{v1.IPv6Protocol}, new(v1.IPFamilyPolicyRequireDualStack)
 		},
-		"no client can connect": func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"::/0"} },
+		"gets no IPv6":            func(s *v1.Service) { s.Spec.IPFamilyPolicy = new(v1.IPFamilyPolicyRequireDualStack) },
+		"Service gets no":         func(s *v1.Service) { s.Spec.IPFamilyPolicy = new(v1.IPFamilyPolicyPreferDualStack) },
+		"such as fd00::/8":        func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"fd00::/8", "127.0.0.0/8"} },
+		"metallb.io/address-pool": func(s *v1.Service) { s.Annotations = map[string]string{"metallb.io/address-pool": "a"} },
+		"no client can connect":   func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = []string{"::/0"} },
 		"did you mean": func(s *v1.Service) {
 			s.Annotations = map[string]string{"service.beta.kubernetes.io/load-balancer-source-range": ""}
 		},
