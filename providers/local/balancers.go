@@ -4,36 +4,30 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"slices"
 	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	cloudprovider "k8s.io/cloud-provider"
 
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/localproxy"
 	"github.com/ballast/ballast/internal/ownership"
 	"github.com/ballast/ballast/providers"
 )
 
-// entry is one load balancer in the state file.
-type entry = localproxy.LoadBalancer
-
-// directory is *localproxy.Dir, which tests wrap to inject faults.
-type directory interface {
-	Lock(context.Context) (unlock func(), err error)
-	Load() (localproxy.State, error)
-	Save(localproxy.State) error
-	Running() (bool, error)
-	Start(context.Context) (localproxy.Report, error)
-	Reload(context.Context) (localproxy.Report, error)
-	Status(context.Context) (localproxy.Report, error)
-}
+// firstReleaseLimit is how many load balancers the first release's proxy suits.
+const firstReleaseLimit = 200
 
 type balancers struct {
 	pool       pool
 	dir        directory
-	writer     writer
-	host       providers.Host
+	writer     *writer
+	link       extension.Link
+	waiting    waitingServices
 	stop       <-chan struct{}
 	supervised sync.Once
 }
@@ -43,17 +37,24 @@ var _ interface {
 	providers.Attacher
 	providers.Planner
 	providers.Lister
+	extension.Connector
+	extension.Lister
 } = (*balancers)(nil)
 
 var errDryRun = errors.New("a dry run changes nothing")
 
 func newBalancers(addresses pool, dir directory) *balancers {
-	return &balancers{pool: addresses, dir: dir, writer: writer{dir: dir}}
+	b := &balancers{pool: addresses, dir: dir}
+	b.writer = newWriter(dir, b.newAllocator)
+	return b
 }
+
+// Connect implements extension.Connector.
+func (b *balancers) Connect(controller extension.Controller) { b.link.Controller = controller }
 
 // Attach implements providers.Attacher.
 func (b *balancers) Attach(host providers.Host) {
-	b.host = host
+	b.link.Host = host
 	if !host.DryRun {
 		b.startSupervising()
 	}
@@ -63,59 +64,80 @@ func (b *balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1
 	return cloudprovider.DefaultLoadBalancerName(service)
 }
 
-func (b *balancers) GetLoadBalancer(_ context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
-	state, err := b.dir.Load()
-	if err != nil {
+// GetLoadBalancer fails if the proxy is frozen, because some drift checks make no other call.
+func (b *balancers) GetLoadBalancer(ctx context.Context, _ string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
+	if err := b.dir.Refresh(); err != nil {
 		return nil, false, err
 	}
-	current := find(state, service)
+	current := b.dir.Find(string(service.UID))
 	if err := b.checkOwner(current); current == nil || errors.Is(err, ownership.ErrForeign) {
 		return nil, false, nil
 	} else if err != nil {
+		return nil, false, err
+	}
+	if _, err := b.dir.Status(ctx, current.UID); err != nil && !errors.Is(err, localproxy.ErrNotRunning) {
 		return nil, false, err
 	}
 	return statusOf(current), true, nil
 }
 
 func (b *balancers) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
-	served, err := b.write(ctx, service, func(current *entry, held holders) (*entry, error) {
-		return b.desire(ctx, service, nodes, current, held)
+	b.waiting.remove(service.UID)
+	done := b.write(ctx, service, func(current *entry, addresses *allocator) (*entry, error) {
+		return b.desire(ctx, service, nodes, current, addresses)
 	})
-	if err != nil {
-		return nil, err
+	if done.served != nil {
+		extension.SourceRangesInForce(ctx) // even an edit that fails has narrowed them
 	}
-	return statusOf(served), nil
+	if unavailable, ok := errors.AsType[*unavailableError](done.err); ok {
+		b.waiting.add(service, unavailable.address)
+	}
+	if done.err != nil {
+		return nil, b.withOutage(service, done.err)
+	}
+	if done.firstRelease && b.dir.Len() > firstReleaseLimit {
+		providers.Warn(ctx, providers.Warning{ManualChange: true, Message: fmt.Sprintf(
+			"the proxy is from Ballast's first release and is slow with over %d Services; to restart it, which ends its open connections, run: %s",
+			firstReleaseLimit, b.dir.RestartCommand())})
+	}
+	return statusOf(done.served), nil
 }
 
 // UpdateLoadBalancer leaves the Service unparsed, so that a load balancer
 // follows the nodes even while its Service is rejected.
 func (b *balancers) UpdateLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) error {
-	_, err := b.write(ctx, service, func(current *entry, held holders) (*entry, error) {
+	done := b.write(ctx, service, func(current *entry, addresses *allocator) (_ *entry, err error) {
 		if current == nil {
-			return b.desire(ctx, service, nodes, nil, held)
+			return b.desire(ctx, service, nodes, nil, addresses)
 		}
 		updated := *current
-		updated.Backends = backendsOf(ctx, nodes)
+		if updated.Backends, err = backendsOf(ctx, nodes); err == nil {
+			err = validate(&updated)
+		}
+		if err != nil {
+			return nil, err
+		}
 		return &updated, nil
 	})
-	return err
+	return b.withOutage(service, done.err)
 }
 
 func (b *balancers) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
+	b.waiting.remove(service.UID)
 	if unused, err := b.unused(); unused || err != nil {
 		return err
 	}
-	_, err := b.write(ctx, service, func(*entry, holders) (*entry, error) { return nil, nil })
-	if errors.Is(err, ownership.ErrForeign) {
+	done := b.write(ctx, service, func(*entry, *allocator) (*entry, error) { return nil, nil })
+	if errors.Is(done.err, ownership.ErrForeign) {
 		return nil
 	}
-	return err
+	b.retryWaiting()
+	return done.err
 }
 
 // unused spares a deletion from making the directory only to find it empty.
 func (b *balancers) unused() (bool, error) {
-	state, err := b.dir.Load()
-	if err != nil || len(state.LoadBalancers) > 0 {
+	if err := b.dir.Refresh(); err != nil || b.dir.Len() > 0 {
 		return false, err
 	}
 	running, err := b.dir.Running()
@@ -123,57 +145,86 @@ func (b *balancers) unused() (bool, error) {
 }
 
 // ListLoadBalancers implements providers.Lister.
-func (b *balancers) ListLoadBalancers(context.Context, string) ([]providers.Owned, error) {
-	if b.host.Owner == "" {
+func (b *balancers) ListLoadBalancers(ctx context.Context, clusterName string) ([]providers.Owned, error) {
+	listed, err := b.DescribeOwned(ctx, clusterName)
+	return extension.OwnedOf(listed), err
+}
+
+// DescribeOwned implements extension.Lister.
+func (b *balancers) DescribeOwned(context.Context, string) (listed []extension.LoadBalancer, _ error) {
+	owner := b.link.Marks().Owner
+	if owner == "" {
 		return nil, fmt.Errorf("listing load balancers without an owner ID: %w", errors.ErrUnsupported)
 	}
 	state, err := b.dir.Load()
-	var owned []providers.Owned
-	for _, lb := range state.LoadBalancers {
-		if lb.Owner == b.host.Owner {
-			owned = append(owned, providers.Owned{Namespace: lb.Namespace, Name: lb.Name, UID: types.UID(lb.UID)})
-		}
+	if err != nil {
+		return nil, err
 	}
-	return owned, err
+	for _, lb := range state.LoadBalancers {
+		if lb.Owner != owner {
+			continue
+		}
+		// An unreadable mark must not pass for none, which would allow a deletion.
+		cluster, err := b.dir.ClusterOf(lb.UID)
+		if err != nil {
+			return nil, err
+		}
+		listed = append(listed, extension.LoadBalancer{
+			Owned:      providers.Owned{Namespace: lb.Namespace, Name: lb.Name, UID: types.UID(lb.UID)},
+			ClusterUID: cluster, Address: lb.Address.String(),
+		})
+	}
+	return listed, nil
 }
 
-func (b *balancers) write(ctx context.Context, service *v1.Service, decide decision) (*entry, error) {
-	if b.host.DryRun {
-		return nil, errDryRun
+func (b *balancers) write(ctx context.Context, service *v1.Service, decide decision) result {
+	if b.link.Host.DryRun {
+		return result{err: errDryRun}
 	}
 	b.startSupervising() // the stock controller never calls Attach
-	return b.writer.submit(ctx, service, func(current *entry, held holders) (*entry, error) {
-		if err := b.checkOwner(current); err != nil {
-			return nil, err
-		}
-		desired, err := decide(current, held)
-		if err != nil || desired == nil {
-			return nil, err
-		}
-		return desired, validate(desired)
+	return b.writer.submit(&edit{ctx: ctx, service: service, cluster: b.link.Marks().ClusterUID,
+		decide: func(current *entry, addresses *allocator) (*entry, error) {
+			if err := b.checkOwner(current); err != nil {
+				return nil, err
+			}
+			return decide(current, addresses)
+		},
 	})
+}
+
+// withOutage marks err if the address that the Service has published is not served.
+func (b *balancers) withOutage(service *v1.Service, err error) error {
+	if err == nil || errclass.Of(err) == errclass.Permanent || errors.Is(err, errDryRun) {
+		return err
+	}
+	published := publishedBy(service)
+	readable := b.dir.Refresh() == nil
+	current := b.dir.Find(string(service.UID))
+	inState := current != nil && slices.Contains(published, current.Address)
+	if !inState && !slices.ContainsFunc(published, b.pool.contains) {
+		return err // it has never been served here
+	}
+	running, unknown := b.dir.Running()
+	if readable && !inState || !running && unknown == nil || errors.Is(err, localproxy.ErrNoAnswer) {
+		return errclass.TrafficStopped(err)
+	}
+	return err
 }
 
 func (b *balancers) checkOwner(current *entry) error {
 	if current == nil {
 		return nil
 	}
-	return ownership.Check("the load balancer at "+current.Address.String(), current.Owner, b.host.Owner)
+	return ownership.Check("the load balancer at "+current.Address.String(), current.Owner, b.link.Marks().Owner)
 }
 
-// validate keeps one Service's fault from failing the write that it shares.
-func validate(lb *entry) error {
-	if err := lb.Validate(); err != nil {
-		return fmt.Errorf("the load balancer cannot be served: %w", err)
+func publishedBy(service *v1.Service) (addresses []netip.Addr) {
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		if address, err := netip.ParseAddr(ingress.IP); err == nil {
+			addresses = append(addresses, address)
+		}
 	}
-	return nil
-}
-
-func find(state localproxy.State, service *v1.Service) *entry {
-	if lb, ok := state.Find(string(service.UID)); ok {
-		return &lb
-	}
-	return nil
+	return addresses
 }
 
 func statusOf(lb *entry) *v1.LoadBalancerStatus {

@@ -142,12 +142,13 @@ func TestBackendAddresses(t *testing.T) {
 	external := v1.NodeAddress{Type: v1.NodeExternalIP, Address: "127.200.0.1"}
 	var warnings []string
 	ctx := providers.WithWarnings(t.Context(), func(w providers.Warning) { warnings = append(warnings, w.Message) })
-	got := fmt.Sprint(backendsOf(ctx, []*v1.Node{
+	backends, err := backendsOf(ctx, []*v1.Node{
 		newNode("a", external, internal("::1"), internal("127.200.0.3"), internal("127.200.0.2")),
 		newNode("b", internal("0.0.0.0"), external),
 		newNode("c", v1.NodeAddress{Type: v1.NodeHostName, Address: "127.200.0.4"}),
-	}))
-	if want := "[{a 127.200.0.2} {b 127.200.0.1}]"; got != want {
+	})
+	must(t, err)
+	if got, want := fmt.Sprint(backends), "[{a 127.200.0.2} {b 127.200.0.1}]"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
 	if !slices.ContainsFunc(warnings, func(w string) bool { return strings.Contains(w, "1 of 3 nodes") }) {

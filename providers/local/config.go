@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/ballast/ballast/internal/cloudconfig"
+	"github.com/ballast/ballast/internal/localproxy"
 )
 
 const defaultPool = "127.2.0.0/16"
@@ -43,16 +44,29 @@ func readConfig(r io.Reader) (config, error) {
 	return config{addresses, stateDir}, nil
 }
 
-func resolveStateDir(dir string) (string, error) {
-	if dir == "" {
-		dir = filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), "~/.local/state"), "ballast", "local")
+func resolveStateDir(written string) (string, error) {
+	if written == "" {
+		written = filepath.Join(cmp.Or(os.Getenv("XDG_STATE_HOME"), "~/.local/state"), "ballast", "local")
 	}
-	if rest, inHome := strings.CutPrefix(dir, "~/"); inHome {
+	// The first release expanded only "~/". Where it has made a directory with
+	// a misread name, a proxy is serving from there.
+	if _, err := os.Stat(filepath.Join(written, localproxy.StateFile)); err == nil && !strings.HasPrefix(written, "~/") {
+		return filepath.Abs(written)
+	}
+	dir := strings.TrimSpace(written)
+	first, rest, _ := strings.Cut(dir, "/")
+	switch {
+	case first == "~" || first == "$HOME" || first == "${HOME}":
 		home, err := os.UserHomeDir()
 		if err != nil {
 			return "", err
 		}
 		dir = filepath.Join(home, rest)
+	case strings.HasPrefix(first, "~"):
+		return "", fmt.Errorf("state-dir %q names another user's home, and only ~/ is expanded", dir)
+	}
+	if strings.HasPrefix(first, "$") && !filepath.IsAbs(dir) || strings.Contains("/"+rest, "/$") {
+		return "", fmt.Errorf("state-dir %q has a variable, and only a leading $HOME is expanded", written)
 	}
 	return filepath.Abs(dir)
 }

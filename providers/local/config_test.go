@@ -2,6 +2,7 @@ package local
 
 import (
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 )
@@ -26,18 +27,39 @@ func TestConfig(t *testing.T) {
 	}
 }
 
+func TestStateDirMeansWhatItSays(t *testing.T) {
+	t.Setenv("HOME", "/home/user")
+	t.Chdir(t.TempDir())
+	here, err := os.Getwd()
+	must(t, err)
+	// The first release took this name literally, and its proxy may be serving from there.
+	must(t, os.MkdirAll("$HOME/used", 0o700))
+	must(t, os.WriteFile("$HOME/used/state.json", nil, 0o600))
+	for written, want := range map[string]string{
+		"~/lb": "/home/user/lb", "~": "/home/user", "$HOME/lb": "/home/user/lb", "${HOME}/lb": "/home/user/lb",
+		"\u00a0/var/lb": "/var/lb", "lb": here + "/lb", "/a~/b$": "/a~/b$", "$HOME/used": here + "/$HOME/used",
+	} {
+		if config, err := readConfig(strings.NewReader("[global]\nstate-dir = " + written)); err != nil || config.stateDir != want {
+			t.Errorf("%s: got %s, %v; want %s", written, config.stateDir, err, want)
+		}
+	}
+}
+
 func TestBadConfig(t *testing.T) {
 	for line, want := range map[string]string{
-		"pools = 127.9.0.0/24":       `"pools"`,
-		"[other]":                    `"other"`,
-		"pool = ,":                   "no addresses",
-		"pool = 127.9.0.0/33":        "want IPv4 CIDRs",
-		"pool = 127.9.0.1-9":         "want IPv4 CIDRs",
-		"pool = 127.9.0.1 127.9.0.2": "between commas",
-		"pool = fd00::/64":           "want IPv4 CIDRs",
-		"pool = 127.9.0.9-127.9.0.1": "backwards",
-		"pool = 0.0.0.0/0":           "want addresses within",
-		"pool = 224.0.0.1":           "want addresses within",
+		"pools = 127.9.0.0/24":           `"pools"`,
+		"state-dir = ~bob/lb":            "another user's home",
+		"state-dir = $XDG_STATE_HOME/lb": "has a variable",
+		"state-dir = /home/$USER/lb":     "has a variable",
+		"[other]":                        `"other"`,
+		"pool = ,":                       "no addresses",
+		"pool = 127.9.0.0/33":            "want IPv4 CIDRs",
+		"pool = 127.9.0.1-9":             "want IPv4 CIDRs",
+		"pool = 127.9.0.1 127.9.0.2":     "between commas",
+		"pool = fd00::/64":               "want IPv4 CIDRs",
+		"pool = 127.9.0.9-127.9.0.1":     "backwards",
+		"pool = 0.0.0.0/0":               "want addresses within",
+		"pool = 224.0.0.1":               "want addresses within",
 	} {
 		_, err := readConfig(strings.NewReader("[global]\n" + line))
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {

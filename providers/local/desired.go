@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -8,14 +9,16 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/localproxy"
 	"github.com/ballast/ballast/internal/spec/localspec"
 	"github.com/ballast/ballast/providers"
 )
 
 // desire returns the entry that a Service should have. The current one is nil
-// for a new Service.
-func (b *balancers) desire(ctx context.Context, service *v1.Service, nodes []*v1.Node, current *entry, held holders) (*entry, error) {
+// for a new Service. With an error, it returns the part of the edit that can be
+// served all the same, if any.
+func (b *balancers) desire(ctx context.Context, service *v1.Service, nodes []*v1.Node, current *entry, addresses *allocator) (*entry, error) {
 	spec, warnings, err := localspec.Parse(service)
 	for _, warning := range warnings {
 		providers.Warn(ctx, providers.Warning{Message: warning})
@@ -23,65 +26,45 @@ func (b *balancers) desire(ctx context.Context, service *v1.Service, nodes []*v1
 	if err != nil {
 		return nil, err
 	}
-	address, err := b.chooseAddress(service, spec.Address, current, held)
-	if err != nil {
-		return nil, err
-	}
-	return &entry{
+	address, addressErr := addresses.choose(service, spec.Address, current)
+	backends, backendsErr := backendsOf(ctx, nodes)
+	desired := &entry{
 		Namespace:       service.Namespace,
 		Name:            service.Name,
 		UID:             string(service.UID),
-		Owner:           b.host.Owner,
+		Owner:           b.link.Marks().Owner,
 		Address:         address,
 		Ports:           portsOf(service),
 		HealthCheckPort: spec.HealthCheckPort,
 		SourceRanges:    spec.SourceRanges,
 		AffinitySeconds: spec.AffinitySeconds,
-		Backends:        backendsOf(ctx, nodes),
-	}, nil
-}
-
-// holders names the Service that has each address, whoever owns it.
-type holders map[netip.Addr]string
-
-func holdersIn(state localproxy.State) holders {
-	held := make(holders, len(state.LoadBalancers))
-	for _, lb := range state.LoadBalancers {
-		held.add(lb)
+		Backends:        backends,
 	}
-	return held
-}
-
-func (h holders) add(lb entry) { h[lb.Address] = lb.Namespace + "/" + lb.Name }
-
-func (h holders) has(address netip.Addr) bool { return h[address] != "" }
-
-func (b *balancers) chooseAddress(service *v1.Service, requested netip.Addr, current *entry, held holders) (netip.Addr, error) {
-	switch {
-	case current != nil && (!requested.IsValid() || requested == current.Address):
-		return current.Address, nil // even if the pool has changed since
-	case !requested.IsValid():
-		return b.allocate(service, held)
-	case !b.pool.contains(requested):
-		return requested, providers.DoNotRetry(fmt.Errorf("loadBalancerIP %s is outside the pool (%s); choose an address inside it, or remove the field", requested, b.pool))
-	case held.has(requested):
-		return requested, fmt.Errorf("loadBalancerIP %s is in use by Service %s; choose another address, or free that one", requested, held[requested])
+	if err = cmp.Or(addressErr, backendsErr); err == nil {
+		err = validate(desired)
 	}
-	return requested, nil
-}
-
-func (b *balancers) allocate(service *v1.Service, held holders) (netip.Addr, error) {
-	// A Service whose entry was lost gets back the address that it published.
-	for _, ingress := range service.Status.LoadBalancer.Ingress {
-		if address, _ := netip.ParseAddr(ingress.IP); b.pool.contains(address) && !held.has(address) {
-			return address, nil
+	if err == nil {
+		return desired, nil
+	}
+	if current != nil {
+		if backendsErr != nil {
+			desired.Backends = current.Backends
 		}
+		return new(desired.KeepingSocketsOf(*current)), err
 	}
-	address, ok := b.pool.free(string(service.UID), held.has)
-	if !ok {
-		return address, fmt.Errorf("the address pool (%s) is full; delete a LoadBalancer Service, or widen pool in --cloud-config", b.pool)
+	// A Service whose entry was lost is served where it was while it waits for another address.
+	if desired.Address = addresses.publishedAndFree(service); backendsErr == nil && validate(desired) == nil {
+		return desired, err
 	}
-	return address, nil
+	return nil, err
+}
+
+// validate keeps one Service's fault from failing the write that it shares.
+func validate(lb *entry) error {
+	if err := lb.Validate(); err != nil {
+		return fmt.Errorf("the load balancer cannot be served: %w", err)
+	}
+	return nil
 }
 
 func portsOf(service *v1.Service) []localproxy.Port {
@@ -92,7 +75,8 @@ func portsOf(service *v1.Service) []localproxy.Port {
 	return ports
 }
 
-func backendsOf(ctx context.Context, nodes []*v1.Node) []localproxy.Backend {
+// backendsOf fails if there are nodes and none can be reached, so that the old backends stay.
+func backendsOf(ctx context.Context, nodes []*v1.Node) ([]localproxy.Backend, error) {
 	backends := make([]localproxy.Backend, 0, len(nodes))
 	var unreachable []string
 	for _, node := range nodes {
@@ -102,12 +86,18 @@ func backendsOf(ctx context.Context, nodes []*v1.Node) []localproxy.Backend {
 			unreachable = append(unreachable, node.Name)
 		}
 	}
-	if len(unreachable) > 0 {
-		providers.Warn(ctx, providers.Warning{Message: fmt.Sprintf(
-			"%d of %d nodes get no traffic for want of an IPv4 InternalIP or ExternalIP, such as %s; set the kubelet's --node-ip",
-			len(unreachable), len(nodes), unreachable[0])})
+	if len(unreachable) == 0 {
+		return backends, nil
 	}
-	return backends
+	if len(backends) == 0 {
+		return nil, providers.NeedsAdmin(fmt.Errorf(
+			"none of the %d nodes, such as %s, has an IPv4 InternalIP or ExternalIP, so the backends stay as they are; set the kubelet's --node-ip",
+			len(nodes), unreachable[0]))
+	}
+	extension.WarnAboutBackends(ctx, providers.Warning{Message: fmt.Sprintf(
+		"%d of %d nodes, such as %s, get no traffic because they have no IPv4 InternalIP or ExternalIP; set the kubelet's --node-ip",
+		len(unreachable), len(nodes), unreachable[0])}, unreachable...)
+	return backends, nil
 }
 
 // addressOf takes the lowest address of the best type, so that a re-ordered

@@ -3,10 +3,10 @@ package local
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -14,6 +14,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 
 	"github.com/ballast/ballast/internal/localproxy"
+	"github.com/ballast/ballast/internal/localproxy/proxytest"
 	"github.com/ballast/ballast/providers/providertest"
 )
 
@@ -21,36 +22,65 @@ func TestLaws(t *testing.T) {
 	t.Parallel()
 	providertest.Run(t, newService("web"), func(t *testing.T) providertest.Cloud {
 		r := newRig(t)
-		return &faultyMachine{rig: r, directory: localproxy.NewDir(r.stateDir), everSaved: map[netip.AddrPort]bool{}}
+		dir := localproxy.NewDir(r.stateDir)
+		return &realMachine{
+			rig: r, faultyDirectory: &faultyDirectory{directory: dir}, dir: dir,
+			fronts: map[netip.AddrPort]bool{}, nodePorts: map[uint16]bool{proxytest.NodePort: true},
+		}
 	})
 }
 
-// faultyMachine is a real directory and a real proxy, behind calls that can fail.
-type faultyMachine struct {
+// realMachine is a real directory and a real proxy, behind calls that can fail.
+type realMachine struct {
 	*rig
-	directory
-	everSaved         map[netip.AddrPort]bool
-	writes, untilFail int
-	applied, struck   bool
+	*faultyDirectory
+	dir *localproxy.Dir
+	// fronts and nodePorts hold every TCP port that was ever written.
+	fronts    map[netip.AddrPort]bool
+	nodePorts map[uint16]bool
 }
 
-func (m *faultyMachine) NewProvider(*testing.T) cloudprovider.LoadBalancer {
-	b := m.unsupervised()
-	b.dir, b.writer.dir = m, m
+var _ providertest.Traffic = (*realMachine)(nil)
+
+func (m *realMachine) NewProvider(*testing.T) cloudprovider.LoadBalancer {
+	template := m.unsupervised()
+	b := newBalancers(template.pool, m)
+	b.stop = template.stop
 	return b
 }
 
-func (m *faultyMachine) Nodes() []*v1.Node { return m.nodes }
-func (m *faultyMachine) Writes() int       { return m.writes }
-func (m *faultyMachine) Settle()           {}
+func (m *realMachine) Nodes() []*v1.Node { return m.nodes }
 
-func (m *faultyMachine) Resources() (lines []string) {
-	for _, lb := range m.entries() {
-		for name, detail := range partsOf(&lb) {
-			lines = append(lines, fmt.Sprint(lb.UID, " ", name, " ", detail))
+// Settle spares the second after which the proxy would look for itself.
+func (m *realMachine) Settle() {
+	if _, err := m.dir.Reload(context.Background()); !errors.Is(err, localproxy.ErrNotRunning) {
+		must(m.t, err)
+	}
+}
+
+// Write opens each node port, as kube-proxy would have.
+func (m *realMachine) Write(changes []localproxy.Change) error {
+	for _, change := range changes {
+		if change.Entry == nil {
+			continue
+		}
+		for _, port := range change.Entry.Ports {
+			m.fronts[netip.AddrPortFrom(change.Entry.Address, port.Port)] = true
+			if m.nodePorts[port.NodePort] {
+				continue
+			}
+			m.nodePorts[port.NodePort] = true
+			for _, server := range m.servers {
+				server.ServeTCP(m.t, port.NodePort)
+			}
 		}
 	}
-	for address := range m.everSaved {
+	return m.faultyDirectory.Write(changes)
+}
+
+func (m *realMachine) Resources() []string {
+	lines := describe(m.entries())
+	for address := range m.fronts {
 		conn, err := net.Dial("tcp4", address.String())
 		if err == nil {
 			conn.Close()
@@ -59,44 +89,27 @@ func (m *faultyMachine) Resources() (lines []string) {
 			lines = append(lines, "listening on "+address.String())
 		}
 	}
+	// The laws compare machines, and each has its own block of addresses.
+	block := strings.TrimSuffix(m.block.Address(0).String(), "0")
+	for i := range lines {
+		lines[i] = strings.ReplaceAll(lines[i], block, "127.0.0.")
+	}
 	slices.Sort(lines)
 	return lines
 }
 
-func (m *faultyMachine) FailCall(n int, applied bool) func() bool {
-	m.untilFail, m.applied, m.struck = n, applied, false
-	return func() bool { m.untilFail = 0; return m.struck }
-}
-
-func (m *faultyMachine) call(do func() error) error {
-	if m.untilFail--; m.untilFail != 0 {
-		return do()
+// Serves makes a real TCP connection. For UDP it goes by the entry, because
+// only a timeout could show that a datagram was dropped.
+func (m *realMachine) Serves(service *v1.Service, client netip.Addr, protocol v1.Protocol, port int32) bool {
+	must(m.t, m.dir.Refresh())
+	lb := m.dir.Find(string(service.UID))
+	if lb == nil || protocol == v1.ProtocolUDP {
+		return admits(lb, client, protocol, port)
 	}
-	if m.struck = true; m.applied {
-		_ = do()
+	stream, err := proxytest.Dial(client, netip.AddrPortFrom(lb.Address, uint16(port)))
+	if err == nil {
+		_ = stream.Conn.SetLinger(0)
+		stream.Conn.Close()
 	}
-	return errors.New("injected fault")
-}
-
-func (m *faultyMachine) Load() (state localproxy.State, err error) {
-	err = m.call(func() error { state, err = m.directory.Load(); return err })
-	return state, err
-}
-
-func (m *faultyMachine) Save(state localproxy.State) error {
-	m.writes++
-	for _, lb := range state.LoadBalancers {
-		m.everSaved[netip.AddrPortFrom(lb.Address, lb.Ports[0].Port)] = true
-	}
-	return m.call(func() error { return m.directory.Save(state) })
-}
-
-func (m *faultyMachine) Start(ctx context.Context) (report localproxy.Report, err error) {
-	err = m.call(func() error { report, err = m.directory.Start(ctx); return err })
-	return report, err
-}
-
-func (m *faultyMachine) Reload(ctx context.Context) (report localproxy.Report, err error) {
-	err = m.call(func() error { report, err = m.directory.Reload(ctx); return err })
-	return report, err
+	return err == nil
 }

@@ -16,18 +16,14 @@ import (
 
 // PlanLoadBalancer implements providers.Planner.
 func (b *balancers) PlanLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (providers.Plan, error) {
-	state, err := b.dir.Load()
-	if err != nil {
+	if err := b.dir.Refresh(); err != nil {
 		return nil, err
 	}
-	current := find(state, service)
+	current := b.dir.Find(string(service.UID))
 	if err := b.checkOwner(current); err != nil {
 		return nil, err
 	}
-	desired, err := b.desire(ctx, service, nodes, current, holdersIn(state))
-	if err == nil {
-		err = validate(desired)
-	}
+	desired, err := b.desire(ctx, service, nodes, current, b.newAllocator())
 	if err != nil {
 		return nil, err
 	}
@@ -39,11 +35,12 @@ func (b *balancers) PlanLoadBalancer(ctx context.Context, _ string, service *v1.
 }
 
 func (b *balancers) planProxy(ctx context.Context, uid string) (providers.Plan, error) {
-	ctx, cancel := context.WithTimeout(ctx, directoryTimeout)
-	defer cancel()
-	report, err := b.dir.Status(ctx)
+	report, err := b.dir.Status(ctx, uid)
 	if errors.Is(err, localproxy.ErrNotRunning) {
 		return providers.Plan{{Action: providers.Add, Resource: "proxy process", Detail: "not running"}}, nil
+	}
+	if report.StateError != "" {
+		return providers.Plan{{Action: providers.Modify, Resource: "proxy process", Detail: report.StateError}}, nil
 	}
 	if failure, failed := report.Failures[uid]; failed {
 		return providers.Plan{{Action: providers.Modify, Resource: "proxy process", Detail: failure.Message}}, nil

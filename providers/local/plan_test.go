@@ -50,7 +50,7 @@ add owner mark ("ours" for "default/web")`, front.Addr(), r.servers[0].Address))
 
 	r.killProxy()
 	squatter := proxytest.Listen(t, front)
-	wantError(t, r.ensureError(b, service), errclass.Transient, "in use")
+	wantError(t, r.ensureError(b, service), errclass.Transient, "traffic has stopped: cannot listen")
 	plan, err := b.PlanLoadBalancer(t.Context(), "", service, r.nodes)
 	if err != nil || len(plan) != 1 || !strings.Contains(plan.String(), "the port is in use") {
 		t.Fatalf("plan with a lost port: %s, %v", plan, err)

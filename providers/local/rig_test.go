@@ -137,9 +137,14 @@ func (r *rig) read(path string) string {
 	return string(data)
 }
 
-func (r *rig) killProxy() {
+func (r *rig) proxyPID() int {
 	pid, err := strconv.Atoi(strings.TrimSpace(r.read(filepath.Join(r.stateDir, localproxy.PIDFile))))
 	must(r.t, err)
+	return pid
+}
+
+func (r *rig) killProxy() {
+	pid := r.proxyPID()
 	must(r.t, syscall.Kill(pid, syscall.SIGKILL))
 	proxytest.Await(r.t, "the proxy is gone", true, func() bool { return syscall.Kill(pid, 0) != nil })
 }

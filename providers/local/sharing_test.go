@@ -61,7 +61,7 @@ func TestBurstsFromTwoClustersDisturbNobody(t *testing.T) {
 // churn creates and updates a Service whose name the other cluster has too,
 // and deletes every second one.
 func (r *rig) churn(b *balancers, i int) error {
-	service := newService(fmt.Sprint(b.host.Owner, i))
+	service := newService(fmt.Sprint(b.link.Host.Owner, i))
 	service.Name = fmt.Sprint("web-", i)
 	status, err := b.EnsureLoadBalancer(r.t.Context(), "", service, r.nodes[:1])
 	if err != nil {

@@ -1,0 +1,104 @@
+//go:build compat
+
+package local
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/internal/localproxy"
+	"github.com/ballast/ballast/internal/localproxy/proxytest"
+)
+
+const starterSource = `package main
+
+import (
+	"context"
+	"log"
+	"os"
+
+	"github.com/ballast/ballast/internal/localproxy"
+)
+
+func main() {
+	localproxy.RunIfAsked()
+	if _, err := localproxy.NewDir(os.Args[1]).Start(context.Background()); err != nil {
+		log.Fatal(err)
+	}
+}
+`
+
+func run(t *testing.T, dir, program string, args ...string) string {
+	t.Helper()
+	command := exec.Command(program, args...)
+	command.Dir, command.Stderr = dir, os.Stderr
+	output, err := command.Output()
+	must(t, err)
+	return strings.TrimSpace(string(output))
+}
+
+// startFirstRelease builds the released proxy, with a main that an overlay adds to its source.
+func (r *rig) startFirstRelease() {
+	source, scratch := run(r.t, "../..", "scripts/released-source"), r.t.TempDir()
+	starter, main, overlay := filepath.Join(scratch, "starter"), filepath.Join(scratch, "main.go"), filepath.Join(scratch, "overlay.json")
+	must(r.t, os.WriteFile(main, []byte(starterSource), 0o600))
+	must(r.t, os.WriteFile(overlay, fmt.Appendf(nil, `{"Replace": {%q: %q}}`, filepath.Join(source, "cmd/starter/main.go"), main), 0o600))
+	run(r.t, source, "go", "build", "-buildvcs=false", "-overlay", overlay, "-o", starter, "./cmd/starter")
+	must(r.t, os.MkdirAll(r.stateDir, 0o700))
+	run(r.t, scratch, starter, r.stateDir)
+}
+
+func TestFirstReleasesProxyServesEveryChangeUntilItIsRestarted(t *testing.T) {
+	r := newRig(t)
+	r.pool += fmt.Sprintf(", %s", r.block.Address(250))
+	r.startFirstRelease()
+	pid, b := r.proxyPID(), (&controller{marks: extension.Marks{Owner: "ours", ClusterUID: "here"}}).run(r.unsupervised())
+	held := proxytest.Open(t, r.ensure(b, newService("first"), r.nodes[0]))
+	// This is a burst, for which a newer proxy would get a journal.
+	for i := range firstReleaseLimit - 1 {
+		if node := proxytest.Open(t, r.ensure(b, newService(fmt.Sprint("web-", i)), r.nodes[i%3])).Node; node != r.nodes[i%3].Name {
+			t.Fatalf("Service %d is answered by %s", i, node)
+		}
+	}
+	if err := b.dir.Upgrade(t.Context()); !errors.Is(err, localproxy.ErrFirstRelease) || r.proxyPID() != pid {
+		t.Fatalf("an upgrade gave %v", err)
+	}
+	must(t, held.Echo())
+
+	ensure := func(name string) (netip.AddrPort, extension.Report) {
+		ctx, heard := extension.Listen(t.Context())
+		status, err := b.EnsureLoadBalancer(ctx, "", newService(name), r.nodes[:1])
+		must(t, err)
+		return netip.MustParseAddrPort(status.Ingress[0].IP + ":8080"), heard()
+	}
+	if _, report := ensure("first"); len(report.Warnings) > 0 {
+		t.Fatalf("at the limit: %v", report.Warnings)
+	}
+	_, report := ensure("one-too-many")
+	if len(report.Warnings) != 1 {
+		t.Fatalf("past the limit: %v", report.Warnings)
+	}
+	_, command, _ := strings.Cut(report.Warnings[0].Message, "run: ")
+	run(t, "/", "sh", "-c", command)
+	proxytest.Await(t, "running", false, func() bool { running, _ := b.dir.Running(); return running })
+	if front, report := ensure("one-too-many"); len(report.Warnings) > 0 || proxytest.Open(t, front).Node != "node-1" {
+		t.Fatalf("after the restart: %v", report.Warnings)
+	}
+
+	// A controller of the first release that shares the directory may start its proxy in a burst.
+	for i := range firstReleaseLimit - 1 {
+		must(t, b.UpdateLoadBalancer(t.Context(), "", newService(fmt.Sprint("web-", i)), r.nodes[1:2]))
+	}
+	r.killProxy()
+	r.startFirstRelease()
+	if node := proxytest.Open(t, r.ensure(b, newService("web-198"), r.nodes[2])).Node; node != "node-3" {
+		t.Fatalf("after the first release came back, %s answers", node)
+	}
+}
