@@ -30,6 +30,11 @@ type fakeAPI struct {
 	faults   []fault
 	// onWrite sees each Service that a patch produces.
 	onWrite func(*v1.Service)
+	// clusterUID is empty while the role may not read it.
+	clusterUID string
+	liveReads  int
+	// onNodeEvent runs as the controller is told of a node, which is nil if deleted.
+	onNodeEvent func(name string, node *v1.Node)
 
 	watcher *controller
 	cached  map[string]*v1.Service
@@ -38,7 +43,16 @@ type fakeAPI struct {
 }
 
 func newFakeAPI() *fakeAPI {
-	return &fakeAPI{latency: 5 * time.Millisecond, services: map[string]*v1.Service{}, nodes: map[string]*v1.Node{}, onWrite: func(*v1.Service) {}}
+	return &fakeAPI{
+		latency: 5 * time.Millisecond, services: map[string]*v1.Service{}, nodes: map[string]*v1.Node{}, clusterUID: "cluster",
+		onWrite: func(*v1.Service) {}, onNodeEvent: func(string, *v1.Node) {},
+	}
+}
+
+func (a *fakeAPI) with(use func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	use()
 }
 
 func (a *fakeAPI) get(name string) *v1.Service {
@@ -114,20 +128,30 @@ func (a *fakeAPI) editNode(name string, edits ...func(*v1.Node)) {
 	if node == nil {
 		a.version++
 		node = &v1.Node{ObjectMeta: metav1.ObjectMeta{Name: name, UID: types.UID(strconv.Itoa(a.version)), Labels: map[string]string{}}}
+		node.CreationTimestamp = metav1.NewTime(time.Now().Add(-time.Minute))
 		ready(true)(node)
 	}
 	for _, edit := range edits {
 		edit(node)
 	}
 	a.nodes[name] = node
-	a.send(func() { a.watcher.nodes.Observe(node) })
+	a.send(func() { a.tellOfNode(name, node) })
 }
 
 func (a *fakeAPI) deleteNode(name string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	delete(a.nodes, name)
-	a.send(func() { a.watcher.nodes.Forget(name) })
+	a.send(func() { a.tellOfNode(name, nil) })
+}
+
+func (a *fakeAPI) tellOfNode(name string, node *v1.Node) {
+	a.onNodeEvent(name, node)
+	if node == nil {
+		a.watcher.nodes.Forget(name)
+	} else {
+		a.watcher.nodes.Observe(node)
+	}
 }
 
 func (a *fakeAPI) send(event func()) {
@@ -165,11 +189,11 @@ func (a *fakeAPI) relist(nodeNames []string) {
 	}
 	for _, name := range nodeNames {
 		if a.nodes[name] == nil {
-			a.watcher.nodes.Forget(name)
+			a.tellOfNode(name, nil)
 		}
 	}
-	for _, node := range a.nodes {
-		a.watcher.nodes.Observe(node)
+	for _, name := range slices.Sorted(maps.Keys(a.nodes)) {
+		a.tellOfNode(name, a.nodes[name])
 	}
 	for name, last := range a.cached {
 		if a.services[name] == nil {
@@ -185,7 +209,7 @@ func (a *fakeAPI) watch(c *controller) {
 	a.mu.Lock()
 	a.watcher, a.cached = c, map[string]*v1.Service{}
 	a.mu.Unlock()
-	a.relist(nil)
+	a.relist(modelNodes)
 }
 
 func (a *fakeAPI) inject(faults ...fault) {
@@ -236,28 +260,13 @@ func (a *fakeAPI) patchStatus(ctx context.Context, key types.NamespacedName, pat
 }
 
 func (a *fakeAPI) liveService(_ context.Context, key types.NamespacedName) (*v1.Service, error) {
+	a.with(func() { a.liveReads++ })
 	return a.get(key.Name), nil
 }
 
-func (a *fakeAPI) clusterID(context.Context) (string, error) { return "cluster", nil }
-
-func ready(is bool) func(*v1.Node) {
-	status := v1.ConditionFalse
-	if is {
-		status = v1.ConditionTrue
+func (a *fakeAPI) clusterID(context.Context) (uid string, err error) {
+	if a.with(func() { uid = a.clusterUID }); uid == "" {
+		err = apierrors.NewForbidden(v1.Resource("namespaces"), metav1.NamespaceSystem, errors.New("not in the role"))
 	}
-	return func(n *v1.Node) { n.Status.Conditions = []v1.NodeCondition{{Type: v1.NodeReady, Status: status}} }
+	return uid, err
 }
-
-func cordoned(is bool) func(*v1.Node) { return func(n *v1.Node) { n.Spec.Unschedulable = is } }
-
-// annotated removes the annotation if value is empty.
-func annotated(key, value string) func(*v1.Service) {
-	return func(s *v1.Service) {
-		if metav1.SetMetaDataAnnotation(&s.ObjectMeta, key, value); value == "" {
-			delete(s.Annotations, key)
-		}
-	}
-}
-
-func onPort(port int32) func(*v1.Service) { return func(s *v1.Service) { s.Spec.Ports[0].Port = port } }

@@ -1,6 +1,7 @@
 package servicecontroller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ const (
 	panics     fault = "panics"
 	// forbidden is permanent, and no part of the model: a cloud that says so means it.
 	forbidden fault = "forbidden"
+	denied    fault = "denied"
 )
 
 func nextFault(faults *[]fault) (f fault) {
@@ -70,6 +72,10 @@ type fakeCloud struct {
 	busy        map[string]bool
 	mostAtOnce  int
 	violations  []string
+	// standing are faults that strike every call of an operation.
+	standing map[string]fault
+	// onBackends sees each ensure and update as it starts, under the lock.
+	onBackends func(service *v1.Service, nodes []*v1.Node)
 }
 
 func addressOf(uid types.UID) string { return string(uid) + ".lb.test" }
@@ -94,6 +100,20 @@ func (c *fakeCloud) with(use func()) {
 
 func (c *fakeCloud) inject(faults ...fault) { c.with(func() { c.faults = faults }) }
 
+// failAll makes every call of the operations end in f, which may be noFault.
+func (c *fakeCloud) failAll(f fault, operations ...string) {
+	c.with(func() {
+		for _, operation := range operations {
+			c.standing[operation] = f
+		}
+	})
+}
+
+func (c *fakeCloud) nodesOf(service *v1.Service) (nodes string) {
+	c.with(func() { nodes = c.balancers[service.UID].nodes })
+	return nodes
+}
+
 // callsOf returns the calls so far with one of the operations.
 func (c *fakeCloud) callsOf(operations ...string) (calls []cloudCall) {
 	c.with(func() {
@@ -106,11 +126,21 @@ func (c *fakeCloud) callsOf(operations ...string) (calls []cloudCall) {
 type plainProvider struct {
 	*fakeCloud
 	killed <-chan struct{}
+	// deposed is closed when another replica has taken the lease.
+	deposed <-chan struct{}
 }
 
 func (p plainProvider) do(operation string, service *v1.Service, nodes []*v1.Node, apply func() error) error {
 	var f fault
 	p.with(func() {
+		select {
+		case <-p.deposed:
+			p.violations = append(p.violations, "a deposed leader called "+operation)
+		default:
+		}
+		if p.onBackends != nil && (operation == "ensure" || operation == "update") {
+			p.onBackends(service, nodes)
+		}
 		if p.busy[service.Name] {
 			p.violations = append(p.violations, "two calls at once for "+service.Name)
 		}
@@ -118,7 +148,7 @@ func (p plainProvider) do(operation string, service *v1.Service, nodes []*v1.Nod
 		if len(service.Spec.Ports) > 0 {
 			call.port = service.Spec.Ports[0].Port
 		}
-		p.busy[service.Name], p.calls, f = true, append(p.calls, call), nextFault(&p.faults)
+		p.busy[service.Name], p.calls, f = true, append(p.calls, call), cmp.Or(nextFault(&p.faults), p.standing[operation])
 		p.mostAtOnce = max(p.mostAtOnce, len(p.busy))
 	})
 	defer p.with(func() { delete(p.busy, service.Name) })
@@ -129,6 +159,7 @@ func (p plainProvider) do(operation string, service *v1.Service, nodes []*v1.Nod
 	}
 	select {
 	case <-p.killed: // the request is on its way, and may land
+	case <-p.deposed:
 	case <-time.After(latency):
 	}
 	switch f {
@@ -136,6 +167,8 @@ func (p plainProvider) do(operation string, service *v1.Service, nodes []*v1.Nod
 		return errors.New("the cloud is down")
 	case forbidden:
 		return fmt.Errorf("wrapped: %w", providers.DoNotRetry(errors.New("forbidden")))
+	case denied:
+		return providers.NeedsAdmin(errors.New("access denied"))
 	case throttled:
 		return providers.Throttled(errors.New("slow down"))
 	case inProgress:

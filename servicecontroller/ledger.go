@@ -83,9 +83,9 @@ type cloudState struct {
 
 	verifyAt time.Time
 	check    attempt
-	// checkWarning stands while the checks keep failing.
-	checkWarning string
-	drift        string // what the last check found
+	// checkReported is when an event last said that the checks keep failing.
+	checkReported time.Time
+	drift         string // what the last check found
 	// missing: nothing answers at the published address, and no ensure has succeeded since.
 	missing bool
 	repair  repairKind

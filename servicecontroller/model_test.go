@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"pgregory.net/rapid"
 
-	"github.com/ballast/ballast/internal/condition"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -32,7 +31,7 @@ func TestMain(m *testing.M) {
 
 var (
 	modelServices = []string{"s1", "s2", "s3"}
-	modelNodes    = []string{"n1", "n2", "n3"}
+	modelNodes    = []string{"n1", "n2", "n3", "n4", "n5", "n6", "n7", "n8"}
 )
 
 const otherFinalizer = "example.com/other"
@@ -44,25 +43,36 @@ type model struct {
 	// later, only a provider that lists can save their load balancers.
 	stripped, unsavable map[types.UID]bool
 	tampered            map[types.UID]bool
+	// nodes are those that the moves pick from.
+	nodes    []string
+	outages  outageWatch
+	cleanUps []func()
 }
 
-// TestModel plays random histories, then stops the faults and checks that the
+// TestModel plays random histories, and checks after every step that the
+// controller has caused no outage. Then it stops the faults, and checks that the
 // cloud is what the Services ask for and that nothing more is written.
 func TestModel(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rapid.SyncTest(t, func(t *rapid.T) {
-			m := &model{newWorld(), map[types.UID]bool{}, map[types.UID]bool{}, map[types.UID]bool{}}
+			m := &model{world: newWorld(), stripped: map[types.UID]bool{}, unsavable: map[types.UID]bool{}, tampered: map[types.UID]bool{}}
 			defer m.kill()
+			defer m.killDeposed()
 			defer m.logCalls(t)
 			m.setUp(t)
 			moves := m.moves()
 			names := slices.Sorted(maps.Keys(moves))
 			for range rapid.IntRange(10, 60).Draw(t, "length") {
-				moves[pick(t, "move", names...)](t)
+				name := pick(t, "move", names...)
+				moves[name](t)
+				if !strings.HasPrefix(name, "node") {
+					m.cloud.with(m.outages.forgetHistory)
+				}
 				if m.controller == nil {
 					maps.Copy(m.unsavable, m.stripped)
 				}
 				m.pass(pick(t, "pause", 0, 3*time.Millisecond, 100*time.Millisecond, time.Second, 15*time.Second, 2*time.Minute))
+				m.checkNoViolation(t)
 			}
 			m.calmDown()
 			m.checkConverged(t)
@@ -70,11 +80,23 @@ func TestModel(t *testing.T) {
 			if m.pass(time.Hour); m.writes() != writes {
 				t.Fatalf("a settled hour cost %d writes; the last events: %q", m.writes()-writes, m.messages()[max(0, len(m.messages())-3):])
 			}
-			if len(m.cloud.violations) > 0 {
-				t.Fatal(m.cloud.violations)
-			}
+			m.checkNoViolation(t)
 		})
 	})
+}
+
+func (m *model) checkNoViolation(t *rapid.T) {
+	var violations []string
+	if m.cloud.with(func() { violations = m.cloud.violations }); len(violations) > 0 {
+		t.Fatal(violations)
+	}
+}
+
+func (m *model) killDeposed() {
+	for _, kill := range m.cleanUps {
+		kill()
+	}
+	m.cleanUps = nil
 }
 
 func (m *model) logCalls(t *rapid.T) {
@@ -103,13 +125,17 @@ func (m *model) setUp(t *rapid.T) {
 	m.opts.orphans = deleteOrphans
 	m.api.onWrite = func(s *v1.Service) {
 		for _, ingress := range s.Status.LoadBalancer.Ingress {
+			m.cloud.with(func() { m.outages.served[s.UID] = true })
 			if ingress.Hostname != addressOf(s.UID) {
 				m.cloud.with(func() { m.cloud.violations = append(m.cloud.violations, string(s.UID)+" got "+ingress.Hostname) })
 			}
 		}
 	}
-	m.api.editNode("n1")
-	m.api.editNode("n2")
+	m.watchForOutages()
+	m.nodes = modelNodes[:pick(t, "nodes", 3, 8)]
+	for _, name := range m.nodes[:len(m.nodes)-1] {
+		m.api.editNode(name)
+	}
 	m.api.create("s1")
 	m.api.create("s2")
 	m.start()
@@ -117,7 +143,7 @@ func (m *model) setUp(t *rapid.T) {
 
 func (m *model) moves() map[string]func(*rapid.T) {
 	service := func(t *rapid.T) string { return pick(t, "service", modelServices...) }
-	node := func(t *rapid.T) string { return pick(t, "node", modelNodes...) }
+	node := func(t *rapid.T) string { return pick(t, "node", m.nodes...) }
 	coin := func(t *rapid.T) bool { return pick(t, "on", false, true) }
 	strip := func(s *v1.Service) { s.Finalizers, m.stripped[s.UID] = nil, true }
 	tamper := func(t *rapid.T, change func(types.UID)) {
@@ -170,6 +196,18 @@ func (m *model) moves() map[string]func(*rapid.T) {
 			edge := fmt.Sprint(coin(t))
 			m.api.editNode(node(t), func(n *v1.Node) { n.Labels["edge"] = edge })
 		},
+		"nodes go unreachable": func(t *rapid.T) {
+			for _, name := range m.nodes[pick(t, "spared", 0, 1, 3):] {
+				m.api.editNode(name, unreachable)
+			}
+		},
+		"nodes return": func(t *rapid.T) {
+			gap := pick(t, "gap", 500*time.Millisecond, 12*time.Second, 40*time.Second)
+			for _, name := range m.nodes[:pick(t, "count", 1, 3, len(m.nodes))] {
+				m.api.editNode(name, ready(true))
+				m.pass(gap)
+			}
+		},
 		"node delete":    func(t *rapid.T) { m.api.deleteNode(node(t)) },
 		"console delete": func(t *rapid.T) { tamper(t, func(uid types.UID) { delete(m.cloud.balancers, uid) }) },
 		"console edit": func(t *rapid.T) {
@@ -187,6 +225,12 @@ func (m *model) moves() map[string]func(*rapid.T) {
 		"API faults": func(t *rapid.T) {
 			m.api.inject(slices.Repeat([]fault{pick(t, "fault", refused, answerLost)}, pick(t, "count", 1, 4))...)
 		},
+		"failing checks": func(t *rapid.T) { m.cloud.failAll(pick(t, "fault", noFault, refused, denied), "plan", "get") },
+		"second leader": func(*rapid.T) {
+			m.killDeposed()
+			maps.Copy(m.unsavable, m.stripped)
+			m.cleanUps = append(m.cleanUps, m.depose())
+		},
 		"lag":      func(*rapid.T) { m.api.lag() },
 		"catch up": func(*rapid.T) { m.api.catchUp() },
 		"relist":   func(*rapid.T) { m.api.relist(modelNodes) },
@@ -203,8 +247,12 @@ func (m *model) moves() map[string]func(*rapid.T) {
 
 func (m *model) calmDown() {
 	m.cloud.inject()
+	m.cloud.failAll(noFault, "plan", "get")
+	m.pass(11 * time.Minute) // a deposed leader's checks fall due
+	m.killDeposed()
 	m.api.inject()
 	m.api.catchUp()
+	m.cloud.with(m.outages.forgetHistory)
 	for _, name := range modelServices {
 		// A rejected Service is not checked for drift, so its owner must act.
 		if s := m.api.get(name); s != nil && m.tampered[s.UID] {
@@ -213,95 +261,4 @@ func (m *model) calmDown() {
 	}
 	m.start()
 	m.pass(time.Hour)
-}
-
-func (m *model) checkConverged(t *rapid.T) {
-	left := maps.Clone(m.cloud.balancers)
-	for _, name := range modelServices {
-		s := m.api.get(name)
-		if s == nil {
-			continue
-		}
-		if !m.controller.scope.wants(s) {
-			m.checkReleased(t, s)
-			continue
-		}
-		lb, exists := left[s.UID]
-		delete(left, s.UID)
-		switch {
-		case !m.controller.scope.holds(s):
-			t.Fatalf("%s has no finalizer", name)
-		case s.Annotations[badAnnotation] != "":
-			m.checkRejected(t, s, lb)
-		case !exists || lb.port != s.Spec.Ports[0].Port:
-			t.Fatalf("%s asks for port %d and has %+v", name, s.Spec.Ports[0].Port, lb)
-		default:
-			m.checkServed(t, s, lb)
-		}
-	}
-	for uid := range left {
-		if !m.unsavable[uid] || m.able {
-			t.Fatalf("the load balancer of %s leaked", uid)
-		}
-	}
-	if open := len(m.controller.entries.byName); open > len(m.api.services) {
-		t.Fatalf("the controller remembers %d names for %d Services", open, len(m.api.services))
-	}
-}
-
-func (m *model) checkReleased(t *rapid.T, s *v1.Service) {
-	if m.controller.scope.holds(s) {
-		t.Fatalf("%s wants no load balancer but keeps the finalizer", s.Name)
-	}
-	if !m.controller.scope.foreign(s) && (condition.Of(s) != nil || hasAddress(s)) {
-		t.Fatalf("%s wants no load balancer but has status %+v", s.Name, s.Status)
-	}
-}
-
-// expectedNodes restates the rules, apart from the code under test.
-func (m *model) expectedNodes(onlyEdge, local bool) (eligible, lastResort string) {
-	var in, out []string
-	for _, name := range modelNodes {
-		switch node := m.api.nodes[name]; {
-		case node == nil || onlyEdge && node.Labels["edge"] != "true":
-		case node.Status.Conditions[0].Status == v1.ConditionTrue && (local || !node.Spec.Unschedulable):
-			in = append(in, name)
-		case m.opts.onNoNodes == holdAddress:
-			out = append(out, name)
-		}
-	}
-	return strings.Join(in, ","), strings.Join(out, ",")
-}
-
-func (m *model) checkServed(t *rapid.T, s *v1.Service, lb balancer) {
-	eligible, lastResort := m.expectedNodes(s.Annotations[providers.NodeSelectorAnnotation] != "", s.Spec.ExternalTrafficPolicy == v1.ServiceExternalTrafficPolicyLocal)
-	want, reason := statusOf(s.UID).Ingress, condition.Ready
-	if eligible == "" {
-		want[0].Ports = []v1.PortStatus{{Port: lb.port, Protocol: v1.ProtocolTCP, Error: new(condition.PortError)}}
-		if reason = condition.NoEligibleNodes; m.opts.onNoNodes == withdrawAddress {
-			want = nil
-		}
-	}
-	if lb.nodes != eligible && (eligible != "" || lb.nodes != lastResort) {
-		t.Fatalf("%s has nodes %q; eligible %q, last resort %q", s.Name, lb.nodes, eligible, lastResort)
-	}
-	if condition.ReasonOf(s) != reason || !sameIngress(s.Status.LoadBalancer.Ingress, want) {
-		t.Fatalf("%s has status %+v, want %s and %+v", s.Name, s.Status, reason, want)
-	}
-}
-
-// checkRejected allows the nodes of any version that the Service may have had.
-func (m *model) checkRejected(t *rapid.T, s *v1.Service, lb balancer) {
-	if reason := condition.ReasonOf(s); reason != condition.Rejected && reason != condition.NoEligibleNodes {
-		t.Fatalf("%s is bad but %s", s.Name, reason)
-	}
-	if !hasAddress(s) {
-		return
-	}
-	for _, rule := range [][2]bool{{false, false}, {false, true}, {true, false}, {true, true}} {
-		if eligible, lastResort := m.expectedNodes(rule[0], rule[1]); lb.nodes == eligible || eligible == "" && lb.nodes == lastResort {
-			return
-		}
-	}
-	t.Fatalf("the rejected %s is frozen on nodes %q", s.Name, lb.nodes)
 }

@@ -92,7 +92,7 @@ func TestDrainDoesNotWaitForCachesToFill(t *testing.T) {
 	story(t, func(t *testing.T, w *world) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		c := newController(w.opts, plainProvider{w.cloud, ctx.Done()}, w.api, nil, "")
+		c := newController(w.opts, plainProvider{fakeCloud: w.cloud, killed: ctx.Done()}, w.api, nil, "")
 		go c.run(ctx, func() bool {
 			<-ctx.Done()
 			return false

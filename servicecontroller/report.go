@@ -24,11 +24,11 @@ import (
 const rewriteGap = time.Second
 
 // report brings the live Service's finalizer and status in line with its
-// ledger, in at most one patch. It returns whether the ledger changed.
-func (c *controller) report(ctx context.Context, e *entry, v view) bool {
+// ledger, in at most one patch.
+func (c *controller) report(ctx context.Context, e *entry, v view) {
 	l := e.live
 	if l == nil {
-		return false
+		return
 	}
 	c.warnOfMassUnreadiness(l, v)
 	var want outward
@@ -41,16 +41,17 @@ func (c *controller) report(ctx context.Context, e *entry, v view) bool {
 	if !differs {
 		l.patch, l.ifChanged = attempt{}, nil
 		l.noteReady(v)
-		return false
+		return
 	}
 	if l.mustWaitToWrite(want) {
-		return false
+		return
 	}
 
 	old := l.service
 	written, err := c.cluster.patchStatus(ctx, keyOf(old), body)
 	if err != nil {
-		return c.patchFailed(ctx, l, err)
+		c.patchFailed(ctx, l, err)
+		return
 	}
 	trimService(written)
 	l.superseded = append(l.superseded, old.ResourceVersion)
@@ -72,7 +73,6 @@ func (c *controller) report(ctx context.Context, e *entry, v view) bool {
 		c.tellAvailability(l, old, v)
 		l.noteReady(v)
 	}
-	return true
 }
 
 // lostInWriting names what the stored Service lacks of a patch that succeeded, if anything.
@@ -101,7 +101,7 @@ func (l *ledger) mustWaitToWrite(want outward) bool {
 		return false
 	}
 	if until := l.wroteAt.Add(rewriteGap); l.rewriting && until.After(now) {
-		l.patch = attempt{class: errclass.Throttled, notBefore: until}
+		l.patch = attempt{class: errclass.Throttled, failures: l.patch.failures, notBefore: until}
 		return true
 	}
 	l.rewriting = true
@@ -112,7 +112,7 @@ func (o outward) same(other outward) bool {
 	return o.reason() == other.reason() && slices.Equal(o.finalizers, other.finalizers) && sameIngress(o.ingress, other.ingress)
 }
 
-func (c *controller) patchFailed(ctx context.Context, l *ledger, err error) (ledgerChanged bool) {
+func (c *controller) patchFailed(ctx context.Context, l *ledger, err error) {
 	l.patch = l.patch.then(err, min(c.opts.maxRetryDelay, longestPatchDelay))
 	switch {
 	case ctx.Err() != nil:
@@ -125,11 +125,9 @@ func (c *controller) patchFailed(ctx context.Context, l *ledger, err error) (led
 		l.ensure = attempt{failures: l.patch.failures + slowStart}.then(err, c.opts.maxRetryDelay)
 		l.ensure.backends, l.ingress, l.patch.notBefore = l.backends, nil, time.Now()
 		c.record(l.service, events.SyncFailed(l.ensure.class, l.ensure.cause))
-		return true
 	default:
 		c.record(l.service, events.PatchFailed(l.patch.cause, apierrors.IsForbidden(err)))
 	}
-	return false
 }
 
 func invalidField(err error, prefix string) bool {

@@ -149,9 +149,6 @@ func readyText(l *ledger, v view) string {
 	if v.set.MassUnready.Unready > 0 {
 		text += " Warning: " + events.MassUnready(v.set.MassUnready).Message
 	}
-	if l.checkWarning != "" {
-		text += " Warning: " + l.checkWarning
-	}
 	warnings := l.warnings.all()
 	for _, warning := range warnings[:min(len(warnings), maxShownWarnings)] {
 		text += " Warning: " + events.Brief(warning)

@@ -33,10 +33,8 @@ func (c *controller) sync(ctx context.Context, key types.NamespacedName) {
 	c.noteApplied(key, e.live)
 
 	// This first report puts the finalizer on, and repairs the status without the cloud.
-	v := c.look(e.live)
-	if c.report(ctx, e, v) {
-		v = c.look(e.live)
-	}
+	c.report(ctx, e, c.look(e.live))
+	v := c.look(e.live) // the patch took time, and may have changed the Service
 
 	l, next := c.choose(e, v)
 	if !next.due(time.Now()) {

@@ -32,8 +32,11 @@ func nextVerification(uid types.UID, period time.Duration, now time.Time) time.T
 	return now.Add(period - time.Duration(sinceMoment))
 }
 
-// checkFailuresBeforeWarning: one failed check says little, and three say that the cloud cannot be seen.
-const checkFailuresBeforeWarning = 3
+const (
+	checkFailuresBeforeWarning = 3
+	// checkWarningGap repeats the Warning before it expires, which by default takes an hour.
+	checkWarningGap = 30 * time.Minute
+)
 
 // verify only reads. What it finds is repaired by an ensure.
 func (t *turn) verify(ctx context.Context, l *ledger, v view) {
@@ -57,7 +60,7 @@ func (t *turn) verify(ctx context.Context, l *ledger, v view) {
 		t.checkFailed(ctx, l, err)
 		return
 	}
-	l.check, l.checkWarning, l.missing = attempt{}, "", missing
+	l.check, l.checkReported, l.missing = attempt{}, time.Time{}, missing
 	switch finding {
 	case "":
 		t.warnOfNoAddress(l)
@@ -77,10 +80,9 @@ func (t *turn) checkFailed(ctx context.Context, l *ledger, err error) {
 	if l.check.class != errclass.Throttled {
 		l.verifyAt = earliest(l.verifyAt, time.Now().Add(backoff(slowStart-1+l.check.failures, t.opts.verifyPeriod)))
 	}
-	if l.check.failures == checkFailuresBeforeWarning {
-		event := events.CheckFailed(checkFailuresBeforeWarning, l.check.cause)
-		l.checkWarning = event.Message
-		t.record(l.service, event)
+	if l.check.failures >= checkFailuresBeforeWarning && time.Since(l.checkReported) >= checkWarningGap {
+		l.checkReported = time.Now()
+		t.record(l.service, events.CheckFailed(l.check.failures, l.check.cause))
 	}
 }
 

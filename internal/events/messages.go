@@ -134,7 +134,7 @@ func Drifted(finding string) Event {
 	return drifted.say("Repairing a change made outside Kubernetes: " + finding)
 }
 
-// CheckFailed reports drift checks that keep failing. Its message is the condition's too.
+// CheckFailed reports drift checks that keep failing.
 func CheckFailed(failures int, cause string) Event {
 	return checkFailed.say(fmt.Sprintf("The last %d checks of the load balancer failed, so it may not be serving: %s.", failures, cause))
 }

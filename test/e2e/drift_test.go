@@ -44,17 +44,18 @@ func TestConsoleChangesAreFoundWithAPlainProvider(t *testing.T) {
 	r.waitMetric("ballast_drift_repairs_total", 2)
 }
 
-func TestChecksAreHarmless(t *testing.T) {
+func TestFailingChecksAreReportedAndChangeNothing(t *testing.T) {
 	r := newRig(t)
 	r.start("--lb-verify-period=100ms")
 	web := r.serve("web")
 	r.waitMoreCalls("web", get, 3)
 	r.cloud.Inject(get, "web", fakecloud.Fail, "load balancer not found")
+	r.waitWarning("web", "CheckLoadBalancerFailed", "load balancer not found")
 	r.waitMoreCalls("web", get, 3)
 	r.settle()
 	r.wantCloudWrites("web", ensure)
 	equal(t, "the resourceVersion", r.Service("web").ResourceVersion, web.ResourceVersion)
-	equal(t, "the events", r.story("web"), []string{"EnsuringLoadBalancer", "EnsuredLoadBalancer"})
+	equal(t, "the events", r.story("web"), []string{"EnsuringLoadBalancer", "EnsuredLoadBalancer", "CheckLoadBalancerFailed"})
 }
 
 func TestVerifyPeriodZeroChecksNothing(t *testing.T) {

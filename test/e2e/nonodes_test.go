@@ -49,7 +49,8 @@ func TestNoNodesHoldsTheAddressAndSaysWhy(t *testing.T) {
 
 	r.EditNode("worker-3", repaired)
 	equal(t, "the status afterwards", r.WaitReason("web", "Ready").Status.LoadBalancer, before.Status.LoadBalancer)
-	r.waitBackends("web", "worker-3")
+	r.settleNodes()
+	r.waitBackends("web", "worker-3", "worker-4") // for 30 seconds more
 }
 
 func TestNoNodesEmptiesOrWithdraws(t *testing.T) {

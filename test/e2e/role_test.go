@@ -87,3 +87,22 @@ func TestWhatNeedsMoreThanTheStockRoleSaysSoOnceAndStaysOff(t *testing.T) {
 	equal(t, "sweeps, -1 for none", r.metric(sweepsTotal), -1)
 	equal(t, "log lines about the sweep", len(linesWith(r.daemon.Output(), "orphan sweep")), 1)
 }
+
+func TestGrantOfTheClusterIDNeedsNoRestart(t *testing.T) {
+	r := newLocalRig(t)
+	r.start()
+	web := r.serve("web")
+	r.daemon.Kill()
+	user := r.grantStockRole()
+	r.startWith(harness.DaemonOptions{As: user})
+	r.EditNode("worker-1", cordoned)
+	r.waitWarning("web", "SyncLoadBalancerFailed", "kube-system")
+
+	role, err := r.Client.RbacV1().ClusterRoles().Get(t.Context(), user, metav1.GetOptions{})
+	harness.Must(t, err)
+	role.Rules = append(role.Rules, rbacv1.PolicyRule{APIGroups: []string{""}, Resources: []string{"namespaces"}, Verbs: []string{"get"}})
+	_, err = r.Client.RbacV1().ClusterRoles().Update(t.Context(), role, metav1.UpdateOptions{})
+	harness.Must(t, err)
+	r.WaitReason("web", "Ready")
+	r.waitAnswers(web, "tcp", "worker-2", "worker-3")
+}
