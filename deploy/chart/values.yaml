@@ -15,8 +15,8 @@ dryRun: false
 
 # Give each controller its own account in kube-system (--use-service-account-credentials).
 useServiceAccountCredentials: false
-# Set this too if the GCE cloud config has resource-annotations = true: the
-# provider's own account must then write to Services.
+# Set this too if there is a loadBalancerClass and the GCE cloud config has
+# resource-annotations = true: the provider's own account must then write to Services.
 gceResourceAnnotations: false
 
 # Marks this cluster's load balancers (--lb-owner-id), and must never change.

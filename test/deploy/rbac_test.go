@@ -148,6 +148,12 @@ func serviceLife(r *release, class *string) {
 	}
 	r.DeleteService("web")
 	r.WaitGone("web")
+
+	// On GCE this one gets a finalizer from the provider. AWS only warns of the key.
+	r.CreateService("internal", func(s *v1.Service) {
+		s.Spec.LoadBalancerClass, s.Annotations = class, map[string]string{"networking.gke.io/load-balancer-type": "Internal"}
+	})
+	r.WaitReason("internal", condition.Ready)
 }
 
 func timesEnsured(r *release) (n int32) {

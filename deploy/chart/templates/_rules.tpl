@@ -33,13 +33,11 @@ subjects:
 - apiGroups: [""]
   resources: [services, nodes]
   verbs: [list, watch]
-{{- if not .Values.ownerID }}
 # Its UID marks the cluster's load balancers.
 - apiGroups: [""]
   resources: [namespaces]
   resourceNames: [kube-system]
   verbs: [get]
-{{- end }}
 {{- end -}}
 
 {{- define "ballast.rules.securePort" }}

@@ -35,7 +35,8 @@ metadata:
   {{- range $client, $rules := $cluster }}
     {{- include "ballast.grant" (dict "root" $ "suffix" (print ":" $client) "rules" (print $rules (include "ballast.rules.events" $)) "account" $client "namespace" "kube-system") }}
   {{- end }}
-  {{- if and .Values.gceResourceAnnotations (eq .Values.provider "gce") }}
+  {{- /* The GCE provider puts a finalizer of its own on internal Services that have no class. */}}
+  {{- if and (eq .Values.provider "gce") (or .Values.gceResourceAnnotations (not .Values.loadBalancerClass)) }}
     {{- include "ballast.grant" (dict "root" . "suffix" ":cloud-provider" "rules" (include "ballast.rules.services" .) "account" "cloud-provider" "namespace" "kube-system") }}
   {{- end }}
   {{- range $client, $rules := $system }}

@@ -61,7 +61,7 @@ func Explain(evidence Evidence) Explanation {
 // What the verdicts cannot show.
 const (
 	graceNote = "An unready node counts as out here, but the controller keeps a backend for --lb-unready-grace (10s by default) " +
-		"after it turns unready. The plugin cannot see that setting or its timers."
+		"after it turns unready, while most backends are unready, and for 30s after held nodes return. The plugin cannot see those settings or their timers."
 	lastResortNote = "Whether unready, cordoned or tainted nodes get traffic as a last resort, and whether the address stays, " +
 		"depends on --lb-on-no-nodes, which the plugin cannot see. The condition's message says if a last resort is in use."
 	earlierVersionNote = "Nodes are judged for a rejected Service as it is written now. Its load balancer follows the last version that was accepted, " +
