@@ -33,7 +33,7 @@ type daemon struct {
 	// pids holds the daemon's ID, and its proxy's once that runs.
 	pids       []int
 	securePort int
-	kill       func()
+	kill       func() error
 }
 
 func (r *providerRun) startDaemon() (*daemon, error) {
@@ -58,7 +58,7 @@ func (r *providerRun) startDaemon() (*daemon, error) {
 		// Drift checks run by the clock, and are no part of a node change.
 		"--lb-verify-period=0", "--lb-node-settle=100ms",
 	)
-	log, err := os.Create(filepath.Join(r.out, r.workload.name+".log"))
+	log, err := os.Create(filepath.Join(r.out, fmt.Sprintf("%s-%d.log", r.workload.name, r.size.Services)))
 	if err != nil {
 		return nil, err
 	}
@@ -73,9 +73,10 @@ func (r *providerRun) startDaemon() (*daemon, error) {
 		defer log.Close()
 		_ = command.Wait() // usage reports an early end
 	}()
-	d.pids, d.kill = []int{command.Process.Pid}, func() {
-		_ = command.Process.Kill()
+	d.pids, d.kill = []int{command.Process.Pid}, func() error {
+		_ = command.Process.Kill() // it fails only if the daemon has ended
 		<-d.ended
+		return nil
 	}
 	return d, nil
 }

@@ -32,7 +32,7 @@ type workload struct {
 	// sharedBackends says that all load balancers use one list of nodes.
 	sharedBackends bool
 	// startCloud makes a machine for each node, and tells the node which.
-	startCloud func(dir string, nodes []*v1.Node) (*cloud, error)
+	startCloud func(r *providerRun, nodes []*v1.Node) (*cloud, error)
 }
 
 var workloads = []workload{
@@ -79,7 +79,7 @@ func (c *cloud) serve(fake http.Handler) (url string) {
 	return server.URL
 }
 
-func startAWS(_ string, nodes []*v1.Node) (*cloud, error) {
+func startAWS(_ *providerRun, nodes []*v1.Node) (*cloud, error) {
 	account, nodeOf := fakeaws.New(), map[string]string{}
 	account.SetLimits(func(l *fakeaws.Limits) {
 		l.Balancers, l.TargetGroups, l.RulesPerGroup = maxObjects, maxObjects, maxObjects
@@ -122,7 +122,7 @@ func (c *complaints) Errorf(format string, args ...any) {
 	log.Printf(format, args...)
 }
 
-func startGCE(_ string, nodes []*v1.Node) (*cloud, error) {
+func startGCE(_ *providerRun, nodes []*v1.Node) (*cloud, error) {
 	var complained complaints
 	project, c := fakegce.NewInProcess(&complained), &cloud{provider: "gce"}
 	if complained.count.Load() > 0 {
@@ -149,7 +149,7 @@ func startGCE(_ string, nodes []*v1.Node) (*cloud, error) {
 	return c, nil
 }
 
-func startLocal(dir string, nodes []*v1.Node) (*cloud, error) {
+func startLocal(r *providerRun, nodes []*v1.Node) (*cloud, error) {
 	// The nodes pass their health checks, as kube-proxy would have them do.
 	kubeProxy := &http.Server{Handler: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})}
 	for _, node := range nodes {
@@ -159,10 +159,10 @@ func startLocal(dir string, nodes []*v1.Node) (*cloud, error) {
 		}
 		go func() { _ = kubeProxy.Serve(listener) }() // it ends only by Close
 	}
-	stateDir := filepath.Join(dir, "state")
+	stateDir := filepath.Join(r.dir, "state")
 	return &cloud{
 		provider:     "local",
-		config:       "[global]\npool = 127.4.0.0/16\nstate-dir = " + strconv.Quote(stateDir) + "\n",
+		config:       fmt.Sprintf("[global]\npool = 127.%d.0.0/16\nstate-dir = %q\n", 3+r.block, stateDir),
 		proxyPIDFile: filepath.Join(stateDir, localproxy.PIDFile),
 		stop:         func() error { return errors.Join(localproxy.Stop(stateDir), kubeProxy.Close()) },
 		backends: func() (map[string]int, error) {
