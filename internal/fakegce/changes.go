@@ -11,6 +11,9 @@ const (
 	maxVMsInNewPool  = 200
 	maxVMsPerRequest = 1000
 	maxFirewallPorts = 100
+	// Source: Google's "VPC quotas and limits", per firewall rule.
+	maxTargetTags   = 70
+	maxSourceRanges = 5000
 )
 
 func (s *Server) checkTarget(r *request) *Failure {
@@ -31,13 +34,16 @@ func (s *Server) change(r *request) *Failure {
 	if !strings.HasPrefix(r.verb, "remove") {
 		for _, path := range references(r.body) {
 			if s.resources[path] == nil {
-				return notFound(path)
+				return missingReference(path)
 			}
 		}
 	}
 	old := s.resources[r.target]
 	switch r.verb {
 	case "insert":
+		if f := s.checkLimits(r); f != nil {
+			return f
+		}
 		// Only setLabels sets labels.
 		return s.save(r, nil, mergePatch(r.body, object{"labels": nil}))
 	case "update":
@@ -48,6 +54,10 @@ func (s *Server) change(r *request) *Failure {
 		return s.delete(r.target)
 	case "setLabels":
 		return s.setLabels(r, old)
+	case "setTarget":
+		return s.setTarget(r, old)
+	case "addHealthCheck", "removeHealthCheck":
+		return s.changePoolCheck(r, old)
 	case "addInstance", "removeInstance":
 		return s.changeMembers(r, "instances")
 	case "addInstances", "removeInstances":
@@ -67,9 +77,10 @@ func (s *Server) save(r *request, old, resource object) *Failure {
 		f = s.prepareAddress(r.scope, resource)
 	case "forwardingRules":
 		if old != nil {
-			return s.unimplemented(r)
+			f = checkRulePatch(r.body, old)
+		} else {
+			f = s.prepareRule(r.scope, resource)
 		}
-		f = s.prepareRule(r.scope, resource)
 	case "targetPools":
 		f = preparePool(r.scope, resource)
 	case "firewalls":
@@ -129,6 +140,8 @@ func prepareFirewall(old, firewall object) *Failure {
 		return invalid("A firewall either allows or denies.")
 	case ports > maxFirewallPorts:
 		return invalid("A firewall takes at most %d ports or ranges.", maxFirewallPorts)
+	case len(items(firewall["targetTags"])) > maxTargetTags || len(items(firewall["sourceRanges"])) > maxSourceRanges:
+		return invalid("A firewall takes at most %d target tags and %d source ranges.", maxTargetTags, maxSourceRanges)
 	case strings.Contains(sources, ":") && strings.Contains(sources, "."):
 		return invalid("Mixture of IPv4 and IPv6 in the same rule is not allowed.")
 	case old != nil && old["network"] != firewall["network"]:
@@ -147,11 +160,27 @@ func (s *Server) prepareBackend(path string, backend object) *Failure {
 		if setDefault(entry.(object), "balancingMode", "CONNECTION"); entry.(object)["balancingMode"] != "CONNECTION" {
 			return invalid("Balancing mode must be CONNECTION for an INTERNAL backend service.")
 		}
+		if f := s.checkGroupNetwork(entry.(object)["group"]); f != nil {
+			return f
+		}
+	}
+	if f := checkTCPSettings(backend); f != nil {
+		return f
 	}
 	for _, rule := range s.usersOf(path) {
 		if f := checkProtocols(s.resources[rule], backend); f != nil {
 			return f
 		}
+	}
+	return nil
+}
+
+// checkTCPSettings follows ingress-gce, which resets draining for every other
+// protocol because the API refuses it. The wording is not Google's.
+func checkTCPSettings(backend object) *Failure {
+	draining, _ := backend["connectionDraining"].(object)
+	if seconds, _ := draining["drainingTimeoutSec"].(float64); seconds > 0 && backend["protocol"] != "TCP" {
+		return invalid("Invalid value for field 'resource.connectionDraining': connection draining needs protocol TCP.")
 	}
 	return nil
 }
@@ -188,61 +217,5 @@ func (s *Server) setLabels(r *request, resource object) *Failure {
 	}
 	resource["labels"] = labels
 	s.store(r.target, resource)
-	return nil
-}
-
-func (s *Server) changeMembers(r *request, field string) *Failure {
-	var links []string
-	for _, path := range references(r.body) {
-		links = append(links, LinkBase+path)
-	}
-	if len(links) == 0 || len(links) > maxVMsPerRequest {
-		return invalid("A request takes from 1 to %d instances.", maxVMsPerRequest)
-	}
-	resource := s.resources[r.target]
-	members := without(resource[field], links)
-	if strings.HasPrefix(r.verb, "add") {
-		f := checkRegion(r.scope, links)
-		if field == membersField {
-			f = s.checkNewMembers(r.target, links)
-		}
-		if f != nil {
-			return f
-		}
-		for _, link := range links {
-			members = append(members, link)
-		}
-	} else if field == membersField && len(members)+len(links) != len(items(resource[field])) {
-		return failure(http.StatusBadRequest, "memberNotFound", "An instance is not a member of '%s'.", r.target)
-	}
-	resource[field] = members
-	s.store(r.target, resource)
-	return nil
-}
-
-func (s *Server) checkNewMembers(group string, links []string) *Failure {
-	subnetOf := func(link string) any {
-		return items(s.resources[pathOf(link)]["networkInterfaces"])[0].(object)["subnetwork"]
-	}
-	members := texts(s.resources[group][membersField])
-	first := append(slices.Clone(members), links...)[0]
-	var balancedElsewhere []string
-	for _, other := range s.within(scopeOf(group), "instanceGroups") {
-		if other != group && len(s.usersOf(other)) > 0 {
-			balancedElsewhere = append(balancedElsewhere, texts(s.resources[other][membersField])...)
-		}
-	}
-	for _, link := range links {
-		switch vm := pathOf(link); {
-		case scopeOf(vm) != scopeOf(group):
-			return invalid("Instance '%s' is not in the group's zone.", vm)
-		case slices.Contains(members, link):
-			return failure(http.StatusBadRequest, "memberAlreadyExists", "Resource '%s' is already a member of '%s'.", vm, group)
-		case subnetOf(link) != subnetOf(first):
-			return failure(http.StatusBadRequest, "wrongSubnetwork", "Resource '%s' is in another subnetwork than the group.", vm)
-		case slices.Contains(balancedElsewhere, link):
-			return failure(http.StatusBadRequest, "instanceInMultipleLoadBalancedIgs", "Instance '%s' may belong to at most one load-balanced instance group.", vm)
-		}
-	}
 	return nil
 }

@@ -78,6 +78,12 @@ type Server struct {
 	waits    int
 	allowed  func(project, permission string) bool
 	fault    func(Call) *Failure
+
+	quotas       map[string]int
+	rulesRefused bool
+	// changes counts the writes that have taken effect.
+	changes    int
+	afterWrite func()
 }
 
 // New starts a server that stops with the test.
@@ -219,7 +225,7 @@ func (s *Server) Resources() (lines []string) {
 		for _, member := range append(texts(fields["instances"]), texts(fields[membersField])...) {
 			lines = append(lines, path+" member "+nameOf(member))
 		}
-		for _, name := range []string{"instances", membersField, "selfLink", "name", "fingerprint", "labelFingerprint"} {
+		for _, name := range []string{"instances", membersField, hadMembersField, "creationTimestamp", "selfLink", "name", "fingerprint", "labelFingerprint"} {
 			delete(fields, name)
 		}
 		text, _ := json.Marshal(fields)

@@ -28,6 +28,14 @@ func notFound(path string) *Failure {
 	return failure(http.StatusNotFound, "notFound", "The resource '%s' was not found", path)
 }
 
+// missingReference gives a 400 for a subnet, as users report, and a 404 for the rest.
+func missingReference(path string) *Failure {
+	if collectionOf(path) == "subnetworks" {
+		return invalid("Invalid value for field 'resource.subnetwork': '%s'. The referenced subnetwork resource cannot be found.", path)
+	}
+	return notFound(path)
+}
+
 func (f *Failure) answer() object {
 	return object{"error": object{
 		"code": f.Status, "message": f.Message,

@@ -21,17 +21,31 @@ func (s *Server) newIP(within netip.Prefix) string {
 	return ip.String()
 }
 
-func (s *Server) addressOf(scope, ip string) string {
+// mayShareIP is false for two subnets, which can have the same range only in
+// two networks. Each network has its own internal IPs.
+func mayShareIP(a, b object) bool {
+	return a["subnetwork"] == nil || b["subnetwork"] == nil || a["subnetwork"] == b["subnetwork"]
+}
+
+// addressOf returns the address that reserves ip in the network of user.
+func (s *Server) addressOf(scope, ip string, user object) string {
 	for _, path := range s.within(scope, "addresses") {
-		if s.resources[path]["address"] == ip {
+		if s.resources[path]["address"] == ip && mayShareIP(s.resources[path], user) {
 			return path
 		}
 	}
 	return ""
 }
 
-func (s *Server) rulesOn(scope, ip string) []string {
-	return slices.DeleteFunc(s.within(scope, "forwardingRules"), func(path string) bool { return s.resources[path]["IPAddress"] != ip })
+func (s *Server) rulesOn(scope, ip string, user object) []string {
+	return slices.DeleteFunc(s.within(scope, "forwardingRules"), func(path string) bool {
+		return s.resources[path]["IPAddress"] != ip || !mayShareIP(s.resources[path], user)
+	})
+}
+
+// defaultTier is the project's defaultNetworkTier, which Edit can set.
+func (s *Server) defaultTier() string {
+	return cmp.Or(text(s.resources["projects/"+Project]["defaultNetworkTier"]), "PREMIUM")
 }
 
 // placeIP gives a resource a new IP, or checks that an internal one is in its subnet.
@@ -55,14 +69,18 @@ func (s *Server) placeIP(resource object, field string, internal bool) *Failure 
 
 func (s *Server) prepareAddress(scope string, address object) *Failure {
 	setDefault(address, "addressType", "EXTERNAL")
-	setDefault(address, "networkTier", "PREMIUM")
 	internal, asked := address["addressType"] == "INTERNAL", text(address["address"])
+	if internal {
+		// Source: the discovery document, "Internal IP addresses are always Premium Tier".
+		setDefault(address, "networkTier", "PREMIUM")
+	}
+	setDefault(address, "networkTier", s.defaultTier())
 	if f := s.placeIP(address, "address", internal); f != nil || asked == "" {
 		return f
 	}
-	rules := s.rulesOn(scope, asked)
+	rules := s.rulesOn(scope, asked, address)
 	switch {
-	case s.addressOf(scope, asked) != "":
+	case s.addressOf(scope, asked, address) != "":
 		return invalid("Invalid value for field 'resource.address': '%s'. Specified IP address is already reserved.", asked)
 	case !internal && len(rules) == 0:
 		return invalid("Invalid value for field 'resource.address': '%s'. Specified IP address is not allocated to the project.", asked)
@@ -74,8 +92,12 @@ func (s *Server) prepareAddress(scope string, address object) *Failure {
 
 func (s *Server) prepareRule(scope string, rule object) *Failure {
 	setDefault(rule, "loadBalancingScheme", "EXTERNAL")
-	setDefault(rule, "networkTier", "PREMIUM")
+	setDefault(rule, "networkTier", s.defaultTier())
 	internal, asked := rule["loadBalancingScheme"] == "INTERNAL", text(rule["IPAddress"])
+	// Source: users' reports to ingress-gce, which sends PREMIUM for this reason.
+	if internal && rule["networkTier"] != "PREMIUM" {
+		return failure(http.StatusBadRequest, "badRequest", "Network tier other than PREMIUM is not supported for loadBalancingScheme=INTERNAL.")
+	}
 	if f := checkRulePorts(rule, internal); f != nil {
 		return f
 	}
@@ -89,14 +111,14 @@ func (s *Server) prepareRule(scope string, rule object) *Failure {
 	if f := s.placeIP(rule, "IPAddress", internal); f != nil || asked == "" {
 		return f
 	}
-	address := s.resources[s.addressOf(scope, asked)]
+	address := s.resources[s.addressOf(scope, asked, rule)]
 	switch {
 	case !internal && address == nil:
 		return invalid("Invalid value for field 'resource.IPAddress': '%s'. The IP address is not reserved.", asked)
 	case address != nil && (address["addressType"] != rule["loadBalancingScheme"] || address["networkTier"] != rule["networkTier"]):
 		return invalid("The type and network tier of the address must be those of the forwarding rule.")
 	}
-	for _, other := range s.rulesOn(scope, asked) {
+	for _, other := range s.rulesOn(scope, asked, rule) {
 		if internal && address["purpose"] != "SHARED_LOADBALANCER_VIP" {
 			return failure(http.StatusConflict, "ipInUseByAnotherResource", "IP '%s' is already being used by another resource.", asked)
 		}
@@ -104,6 +126,28 @@ func (s *Server) prepareRule(scope string, rule object) *Failure {
 			return invalid("Invalid value for field 'resource.IPAddress': '%s'. Specified IP address is in-use and would result in a conflict.", asked)
 		}
 	}
+	return nil
+}
+
+// checkRulePatch allows global access alone. Source: ingress-gce patches it,
+// though the discovery document names only the tier.
+func checkRulePatch(patch, rule object) *Failure {
+	for field := range patch {
+		if field != "fingerprint" && (field != "allowGlobalAccess" || rule["loadBalancingScheme"] != "INTERNAL") {
+			return invalid("Invalid value for field 'resource.%s': it cannot be patched.", field)
+		}
+	}
+	return nil
+}
+
+// setTarget follows the discovery document: "The new target should be of the
+// same type as the old target."
+func (s *Server) setTarget(r *request, rule object) *Failure {
+	if collectionOf(text(rule["target"])) != collectionOf(text(r.body["target"])) {
+		return invalid("The new target must be of the same type as the old one.")
+	}
+	rule["target"] = r.body["target"]
+	s.store(r.target, rule)
 	return nil
 }
 

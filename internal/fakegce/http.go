@@ -95,16 +95,16 @@ func (s *Server) serveCompute(w http.ResponseWriter, r *http.Request, path strin
 	if fault != nil {
 		injected = fault(req.Call)
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var answer object
-	if injected == nil || injected.Applied {
-		answer, f = s.handle(req)
-	}
-	if injected != nil {
-		f = injected
-	}
-	reply(w, answer, f)
+	s.watched(func() {
+		var answer object
+		if injected == nil || injected.Applied {
+			answer, f = s.handle(req)
+		}
+		if injected != nil {
+			f = injected
+		}
+		reply(w, answer, f)
+	})
 }
 
 func (s *Server) parse(r *http.Request, path string) (*request, *Failure) {
@@ -145,6 +145,8 @@ func (s *Server) handle(r *request) (object, *Failure) {
 	switch {
 	case r.Write:
 		return s.begin(r)
+	case strings.HasSuffix(r.resource, "Operations") && r.verb == "list":
+		return s.listOperations(r)
 	case strings.HasSuffix(r.resource, "Operations"):
 		return s.wait(r.target)
 	case r.verb == "list" || r.verb == "aggregatedList":

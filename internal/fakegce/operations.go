@@ -29,9 +29,16 @@ func (s *Server) SetSlow(waits int) {
 // Settle finishes the operations that nobody waited for, oldest first.
 func (s *Server) Settle() {
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, name := range slices.Sorted(maps.Keys(s.operations)) {
-		s.finish(s.operations[name])
+	var pending []*operation
+	for _, op := range s.operations {
+		if op.pending {
+			pending = append(pending, op)
+		}
+	}
+	s.mu.Unlock()
+	slices.SortFunc(pending, func(a, b *operation) int { return strings.Compare(nameOf(a.path), nameOf(b.path)) })
+	for _, op := range pending {
+		s.watched(func() { s.finish(op) })
 	}
 }
 
@@ -65,8 +72,28 @@ func (s *Server) begin(r *request) (object, *Failure) {
 func (s *Server) finish(op *operation) {
 	if op.pending {
 		op.pending, op.waits = false, 0
-		op.failure = s.change(op.request)
+		if op.failure = s.change(op.request); op.failure == nil {
+			s.changes++
+		}
 	}
+}
+
+func (s *Server) listOperations(r *request) (object, *Failure) {
+	keep, f := filter(r.query.Get("filter"))
+	if f != nil {
+		return nil, f
+	}
+	var found []any
+	for _, name := range slices.Sorted(maps.Keys(s.operations)) {
+		op, status := s.operations[name], "DONE"
+		if op.pending {
+			status = "RUNNING"
+		}
+		if view := op.view(status); op.request.scope == r.scope && keep(view) {
+			found = append(found, view)
+		}
+	}
+	return s.page(r, found)
 }
 
 func (s *Server) wait(path string) (object, *Failure) {

@@ -62,7 +62,7 @@ func (s *Server) needs(r *request) []need {
 		return needs
 	}
 	if r.resource == "forwardingRules" && r.verb == "insert" {
-		if address := s.addressOf(r.scope, text(r.body["IPAddress"])); address != "" && s.resources[address]["addressType"] == "INTERNAL" {
+		if address := s.addressOf(r.scope, text(r.body["IPAddress"]), r.body); address != "" && s.resources[address]["addressType"] == "INTERNAL" {
 			needs = append(needs, need{"addresses.useInternal", address})
 		} else if address != "" {
 			needs = append(needs, need{"addresses.use", address})

@@ -6,10 +6,15 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 )
 
-// membersField holds a group's VMs, which the API shows only through listInstances.
-const membersField = "members"
+const (
+	// membersField holds a group's VMs, which the API shows only through listInstances.
+	membersField = "members"
+	// hadMembersField says that a group has taken its network from a VM.
+	hadMembersField = "hadMembers"
+)
 
 func nameOf(link string) string       { return path.Base(link) }
 func collectionOf(link string) string { return path.Base(path.Dir(link)) }
@@ -45,7 +50,7 @@ func without(list any, unwanted []string) []any {
 	return slices.DeleteFunc(slices.Clone(items(list)), func(item any) bool { return slices.Contains(unwanted, text(item)) })
 }
 
-var linkFields = []string{"target", "backendService", "healthChecks", "instances", "instance", "backends", "group", "network", "subnetwork"}
+var linkFields = []string{"target", "backendService", "healthChecks", "healthCheck", "instances", "instance", "backends", "group", "network", "subnetwork"}
 
 // mapLinks replaces each link in a resource or a request.
 func mapLinks(value any, replace func(string) string) any {
@@ -99,6 +104,8 @@ func mergePatch(old, patch object) object {
 	return merged
 }
 
+const timestampLayout = "2006-01-02T15:04:05.000-07:00"
+
 // store keeps a resource as the API would return it: without empty fields, and
 // with new fingerprints.
 func (s *Server) store(path string, resource object) {
@@ -113,6 +120,7 @@ func (s *Server) store(path string, resource object) {
 		resource["fingerprint"] = fmt.Sprintf("%012d", s.serial)
 	case "addresses", "forwardingRules":
 		resource["labelFingerprint"] = fmt.Sprintf("%012d", s.serial)
+		setDefault(resource, "creationTimestamp", time.UnixMilli(int64(s.serial)).UTC().Format(timestampLayout))
 	}
 	s.resources[path] = resource
 }
@@ -123,11 +131,15 @@ func (s *Server) view(path string) object {
 	switch collectionOf(path) {
 	case "instanceGroups":
 		view["size"] = len(items(view[membersField]))
+		if view[hadMembersField] != nil {
+			setDefault(view, "network", LinkBase+Global+"networks/"+Network)
+		}
 		delete(view, membersField)
+		delete(view, hadMembersField)
 	case "addresses":
 		view["status"] = "RESERVED"
 		var users []any
-		for _, rule := range s.rulesOn(scopeOf(path), text(view["address"])) {
+		for _, rule := range s.rulesOn(scopeOf(path), text(view["address"]), view) {
 			users = append(users, LinkBase+rule)
 			view["status"], view["users"] = "IN_USE", users
 		}
