@@ -81,6 +81,8 @@ func (s *Server) save(r *request, old, resource object) *Failure {
 		} else {
 			f = s.prepareRule(r.scope, resource)
 		}
+	case "instanceGroups":
+		resource[noNetworkField] = resource["network"] == nil
 	case "targetPools":
 		f = preparePool(r.scope, resource)
 	case "firewalls":

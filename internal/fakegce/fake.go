@@ -225,7 +225,7 @@ func (s *Server) Resources() (lines []string) {
 		for _, member := range append(texts(fields["instances"]), texts(fields[membersField])...) {
 			lines = append(lines, path+" member "+nameOf(member))
 		}
-		for _, name := range []string{"instances", membersField, hadMembersField, "creationTimestamp", "selfLink", "name", "fingerprint", "labelFingerprint"} {
+		for _, name := range []string{"instances", membersField, noNetworkField, "creationTimestamp", "selfLink", "name", "fingerprint", "labelFingerprint"} {
 			delete(fields, name)
 		}
 		text, _ := json.Marshal(fields)

@@ -30,9 +30,8 @@ func (s *Server) changeMembers(r *request, field string) *Failure {
 	} else if field == membersField && len(members)+len(links) != len(items(resource[field])) {
 		return failure(http.StatusBadRequest, "memberNotFound", "An instance is not a member of '%s'.", r.target)
 	}
-	if resource[field] = members; field == membersField {
-		resource[hadMembersField] = true
-	}
+	resource[field] = members
+	delete(resource, noNetworkField)
 	s.store(r.target, resource)
 	return nil
 }
@@ -67,7 +66,7 @@ func (s *Server) checkNewMembers(group string, links []string) *Failure {
 // checkGroupNetwork refuses a group that has neither a VM nor a network. Source:
 // hashicorp/terraform#13493, which sets the network on insert to get past it.
 func (s *Server) checkGroupNetwork(link any) *Failure {
-	if group := s.resources[pathOf(link)]; group["network"] != nil || group[membersField] != nil || group[hadMembersField] != nil {
+	if s.resources[pathOf(link)][noNetworkField] == nil {
 		return nil
 	}
 	return invalid("Invalid value for field 'resource.backends.group': '%s'. Instance group must have a network to be attached to a backend service. Add an instance to give the instance group a network.", link)

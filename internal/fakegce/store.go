@@ -12,8 +12,8 @@ import (
 const (
 	// membersField holds a group's VMs, which the API shows only through listInstances.
 	membersField = "members"
-	// hadMembersField says that a group has taken its network from a VM.
-	hadMembersField = "hadMembers"
+	// noNetworkField is on a group that was made without a network, until it takes one from a VM.
+	noNetworkField = "noNetwork"
 )
 
 func nameOf(link string) string       { return path.Base(link) }
@@ -131,11 +131,11 @@ func (s *Server) view(path string) object {
 	switch collectionOf(path) {
 	case "instanceGroups":
 		view["size"] = len(items(view[membersField]))
-		if view[hadMembersField] != nil {
+		if view[noNetworkField] == nil {
 			setDefault(view, "network", LinkBase+Global+"networks/"+Network)
 		}
 		delete(view, membersField)
-		delete(view, hadMembersField)
+		delete(view, noNetworkField)
 	case "addresses":
 		view["status"] = "RESERVED"
 		var users []any
