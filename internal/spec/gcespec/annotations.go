@@ -28,7 +28,7 @@ var (
 		Key:     "networking.gke.io/internal-load-balancer-allow-global-access",
 		Values:  "true, false",
 		Default: "false",
-		Help:    "Internal only. Lets clients in other regions connect. A change recreates the forwarding rule on the same IP.",
+		Help:    "Internal only. Lets clients in other regions connect.",
 	}, annotation.Bool)
 	subnetKey = annotation.Define(&Catalog, annotation.Doc{
 		Key:     "networking.gke.io/internal-load-balancer-subnet",
@@ -36,6 +36,17 @@ var (
 		Default: "the cluster's subnet",
 		Help:    "Internal only. The subnet that the IP comes from. A change is refused unless `spec.loadBalancerIP` names the new IP.",
 	}, subnetName)
+	gkeSubnetKey = annotation.Define(&Catalog, annotation.Doc{
+		Key:     "networking.gke.io/load-balancer-subnet",
+		Values:  "subnet name",
+		Default: "the cluster's subnet",
+		Help:    "Internal only, and only on a load balancer that is created with it. Wins over `networking.gke.io/internal-load-balancer-subnet`.",
+	}, subnetName)
+	addressesKey = annotation.Define(&Catalog, annotation.Doc{
+		Key:    "networking.gke.io/load-balancer-ip-addresses",
+		Values: "one or two address names",
+		Help:   "Only on a load balancer that is created with it. Names the reserved IPv4 address to use, and wins over `spec.loadBalancerIP`. An IPv6 address gives a Warning.",
+	}, addressNames)
 	shareKey = annotation.Define(&Catalog, annotation.Doc{
 		Key:     "cloud.google.com/load-balancer-backend-share",
 		Values:  "true, false",

@@ -123,3 +123,9 @@ func CheckNodeSelector(service *v1.Service, scheme Scheme) error {
 	return providers.DoNotRetry(errors.New("annotation " + providers.NodeSelectorAnnotation +
 		" cannot narrow an internal load balancer, because all of them share one instance group in each zone: remove it"))
 }
+
+// OnInstanceGroups says whether ingress-gce serves, or may soon serve, an
+// external Service from the cluster's instance groups. Finalizer v3 means endpoint groups.
+func OnInstanceGroups(service *v1.Service) bool {
+	return ClaimedByIngressGCE(service, External) && !slices.Contains(service.Finalizers, "gke.networking.io/l4-netlb-v3")
+}

@@ -19,7 +19,12 @@ type Spec struct {
 	Scheme Scheme
 	Ports  Ports
 	// IP is spec.loadBalancerIP, or empty.
-	IP           string
+	IP string
+	// AddressNames name the reserved addresses to use instead of IP.
+	AddressNames []string
+	// UsesGKEKeys says that GKE's address or subnet annotation was applied.
+	UsesGKEKeys bool
+
 	SourceRanges []string
 	ClientIP     bool
 	// Local is the traffic policy under which each node answers for its own pods.
@@ -39,6 +44,9 @@ type Existing struct {
 	Scheme       Scheme
 	GlobalAccess bool
 	ShareBackend bool
+	// PredatesGKEKeys says that it was made without GKE's address and subnet
+	// annotations, so that they must not move it.
+	PredatesGKEKeys bool
 }
 
 // Lint checks a manifest that the API server has not defaulted.
@@ -68,6 +76,8 @@ func Parse(service *v1.Service, existing Existing) (spec Spec, warnings []string
 	case Internal:
 		spec.readInternal(r, existing)
 	}
+	spec.readGKEKeys(r, service, existing)
+	warnOfUnserved(r, service, spec)
 	if err := CheckNodeSelector(service, spec.Scheme); err != nil {
 		r.Fault(err)
 	}
@@ -80,10 +90,8 @@ func (s *Spec) readExternal(r *annotation.Reader) {
 		r.Warn(fmt.Sprintf("annotation %s: %.80q has no effect: it must be exactly \"enabled\", on a Service that has no target pool yet", rbsKey.Name, raw))
 	}
 	// Someone who sets these believes that the load balancer is private.
-	_, hasSubnet := subnetKey.Raw(r)
-	_, hasGlobalAccess := globalAccessKey.Raw(r)
-	if hasSubnet || hasGlobalAccess {
-		r.Warn("the load balancer is external, so its internal-load-balancer annotations have no effect")
+	if keys := append(present(r, subnetKey, gkeSubnetKey), present(r, globalAccessKey)...); len(keys) > 0 {
+		r.WarnFirst("the load balancer is external, so " + annotation.Describe(keys, "has no effect"))
 	}
 }
 
