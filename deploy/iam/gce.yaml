@@ -21,10 +21,13 @@ includedPermissions:
   - compute.forwardingRules.get
   - compute.forwardingRules.list
   - compute.forwardingRules.setLabels
+  - compute.forwardingRules.setTarget
+  - compute.forwardingRules.update
   - compute.globalOperations.get
   - compute.healthChecks.create
   - compute.healthChecks.delete
   - compute.healthChecks.get
+  - compute.healthChecks.list
   - compute.healthChecks.update
   - compute.healthChecks.useReadOnly
   - compute.httpHealthChecks.create
@@ -51,12 +54,15 @@ includedPermissions:
   - compute.regionBackendServices.update
   - compute.regionBackendServices.use
   - compute.regionOperations.get
+  - compute.regionOperations.list
   - compute.subnetworks.list
   - compute.subnetworks.use
+  - compute.targetPools.addHealthCheck
   - compute.targetPools.addInstance
   - compute.targetPools.create
   - compute.targetPools.delete
   - compute.targetPools.get
+  - compute.targetPools.removeHealthCheck
   - compute.targetPools.removeInstance
   - compute.targetPools.use
   - compute.zoneOperations.get

@@ -54,15 +54,6 @@ func checkOfBackend(backend *compute.BackendService) string {
 
 func groupOfLink(link string) group { return group{partAfter(link, "zones"), lastPart(link)} }
 
-func zonesOfBackend(backend *compute.BackendService) (zones []string) {
-	if backend != nil {
-		for _, entry := range backend.Backends {
-			zones = append(zones, groupOfLink(entry.Group).zone)
-		}
-	}
-	return zones
-}
-
 func groupsText(groups []group) string {
 	texts := make([]string, len(groups))
 	for i, g := range groups {
@@ -73,6 +64,9 @@ func groupsText(groups []group) string {
 }
 
 func groupsOfBackend(backend *compute.BackendService) (groups []group) {
+	if backend == nil {
+		return nil
+	}
 	for _, entry := range backend.Backends {
 		groups = append(groups, groupOfLink(entry.Group))
 	}
@@ -101,8 +95,21 @@ func (s *session) planBackend(name string, have *compute.BackendService, groups 
 	}
 }
 
-// syncBackend patches, so that draining, logging and other fields set by hand stay.
+// syncBackend leaves out an empty group that Compute Engine refuses for having no network.
 func (s *session) syncBackend(ctx context.Context, name string, groups []group) error {
+	err := s.writeBackend(ctx, name, groups)
+	if !matches(err, func(e *apiError) bool { return strings.Contains(e.message, "must have a network") }) {
+		return err
+	}
+	groups = slices.DeleteFunc(slices.Clone(groups), func(g group) bool {
+		return !slices.Contains(s.attached, g) && len(s.accepted(gcespec.Internal, s.groupVMs[g.zone])) == 0
+	})
+	s.zones = zonesOf(groups)
+	return s.writeBackend(ctx, name, groups)
+}
+
+// writeBackend patches, so that draining, logging and other fields set by hand stay.
+func (s *session) writeBackend(ctx context.Context, name string, groups []group) error {
 	return untilFresh(func() error {
 		have, err := s.getBackend(ctx, name)
 		if err != nil || have != nil && len(s.backendDifferences(have, groups)) == 0 {
@@ -119,6 +126,10 @@ func (s *session) syncBackend(ctx context.Context, name string, groups []group) 
 		}
 		if have != nil {
 			body.Fingerprint = have.Fingerprint
+			if have.ConnectionDraining != nil && have.Protocol != body.Protocol && body.Protocol != "TCP" {
+				// Only TCP can be drained.
+				body.ConnectionDraining = &compute.ConnectionDraining{ForceSendFields: []string{"DrainingTimeoutSec"}}
+			}
 			return write(ctx, s, "regionBackendServices.patch", s.api.RegionBackendServices.Patch(s.project, s.region, name, body))
 		}
 		if !s.spec.ShareBackend {
@@ -133,27 +144,24 @@ func (s *session) syncBackend(ctx context.Context, name string, groups []group) 
 }
 
 // planGroupsAlone changes nothing of a backend service but its groups and their members.
-func (s *session) planGroupsAlone(ctx context.Context, name string) (err error) {
-	if s.cluster, err = s.readClusterID(ctx, false); err != nil {
+func (s *session) planGroupsAlone(ctx context.Context, name string) error {
+	backend, err := s.getBackend(ctx, name)
+	if backend == nil {
 		return err
 	}
 	s.spec.ShareBackend = name != s.name
-	groups, err := s.planGroups(ctx, nil)
+	groups, err := s.planGroups(ctx, groupsOfBackend(backend))
 	s.steps.Add(providers.Modify, backendResource(name), "groups", func(ctx context.Context) error {
 		return untilFresh(func() error {
 			have, err := s.getBackend(ctx, name)
-			if have == nil || groupsText(groupsOfBackend(have)) == groupsText(groups) {
+			if have == nil || groupsText(groupsOfBackend(have)) == groupsText(groups.attach) {
 				return err
 			}
-			for _, zone := range zonesOfBackend(have) {
-				if !slices.Contains(s.zones, zone) && !s.config.has(featureSkipGroups) {
-					s.leave(groupIn(zone))
-				}
-			}
-			body := &compute.BackendService{Fingerprint: have.Fingerprint, Backends: s.backendEntries(have, groups), ForceSendFields: []string{"Backends"}}
+			body := &compute.BackendService{Fingerprint: have.Fingerprint, Backends: s.backendEntries(have, groups.attach), ForceSendFields: []string{"Backends"}}
 			return write(ctx, s, "regionBackendServices.patch", s.api.RegionBackendServices.Patch(s.project, s.region, name, body))
 		})
 	})
+	s.steps = append(s.steps, groups.emptying...)
 	return err
 }
 

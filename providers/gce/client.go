@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"strings"
 	"time"
 
-	"github.com/google/uuid"
 	"golang.org/x/oauth2"
 	compute "google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
@@ -14,13 +14,17 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/ballast/ballast/internal/cloudmetrics"
+	"github.com/ballast/ballast/internal/extension"
 )
 
 const (
 	// maxSends bounds the tries of one request; the SDK itself never resends.
-	maxSends = 4
-	// requestTimeout is above the two minutes that a wait may take.
-	requestTimeout = 150 * time.Second
+	maxSends       = 4
+	requestTimeout = 30 * time.Second
+	// waitTimeout is above the two minutes that a wait for an operation may take.
+	waitTimeout = 150 * time.Second
+	// pingAfter is how long an HTTP/2 connection may be silent before it is tested.
+	pingAfter = 15 * time.Second
 )
 
 type client struct {
@@ -33,7 +37,10 @@ func newClient(ctx context.Context, c *config, transport http.RoundTripper, firs
 	if err != nil {
 		return nil, err
 	}
-	options := []option.ClientOption{option.WithHTTPClient(&http.Client{Transport: &oauth2.Transport{Source: tokens, Base: transport}})}
+	if transport == nil {
+		transport = withPings(http.DefaultTransport, pingAfter)
+	}
+	options := []option.ClientOption{option.WithHTTPClient(&http.Client{Transport: &oauth2.Transport{Source: tokens, Base: leaderOnly{transport}}})}
 	if c.APIEndpoint != "" {
 		options = append(options, option.WithEndpoint(c.APIEndpoint))
 	}
@@ -43,6 +50,34 @@ func newClient(ctx context.Context, c *config, transport http.RoundTripper, firs
 	}
 	api.UserAgent = "ballast"
 	return &client{api, firstPause}, nil
+}
+
+// withPings drops a dead HTTP/2 connection, as the SDK's own transport does.
+// Without pings every resend would go down the same one.
+func withPings(base http.RoundTripper, after time.Duration) http.RoundTripper {
+	standard, ok := base.(*http.Transport)
+	if !ok {
+		return base
+	}
+	transport := standard.Clone()
+	transport.HTTP2 = &http.HTTP2Config{SendPingTimeout: after, PingTimeout: after}
+	return transport
+}
+
+// leaderOnly is the last thing that a write passes, after any wait for a token.
+type leaderOnly struct{ next http.RoundTripper }
+
+func (l leaderOnly) RoundTrip(request *http.Request) (*http.Response, error) {
+	// Every write has a request ID, and nothing else does.
+	if request.URL.Query().Has("requestId") {
+		if err := extension.CheckLeadership(request.Context()); err != nil {
+			if request.Body != nil {
+				_ = request.Body.Close()
+			}
+			return nil, err
+		}
+	}
+	return l.next.RoundTrip(request)
 }
 
 // The shapes of the SDK's generated calls.
@@ -63,8 +98,12 @@ type (
 
 // read sends a request until it has an answer that a resend would not change.
 func read[Call readCall[Call, Answer], Answer any](ctx context.Context, c *client, method string, call Call) (*Answer, error) {
+	timeout := requestTimeout
+	if strings.HasSuffix(method, ".wait") {
+		timeout = waitTimeout
+	}
 	for sends := 1; ; sends++ {
-		bounded, cancel := context.WithTimeout(ctx, requestTimeout)
+		bounded, cancel := context.WithTimeout(ctx, timeout)
 		answer, err := call.Context(bounded).Do()
 		cancel()
 		err = fromCall(method, err)
@@ -100,63 +139,6 @@ func list[Call listCall[Call, Page], Page any](ctx context.Context, c *client, m
 }
 
 var errDryRun = errors.New("a dry run makes no change")
-
-// write makes one change and waits for it. All its resends carry one request
-// ID, so Compute Engine makes the change once.
-func write[Call writeCall[Call]](ctx context.Context, s *session, method string, call Call) error {
-	operation, err := read(ctx, s.client, method, call.RequestId(uuid.NewString()))
-	if err != nil {
-		return err
-	}
-	done, err := s.await(ctx, operation)
-	if err != nil {
-		s.record.unfinished = operation
-		// Flattened, or a wait's 404 or 403 would pass for the change's own.
-		return &waitError{err.Error(), isThrottled(err), isDenied(err)}
-	}
-	return fromOperation(method, done)
-}
-
-// remove is write for a deletion, which has succeeded if the resource is gone.
-func remove[Call writeCall[Call]](ctx context.Context, s *session, method string, call Call) error {
-	if err := write(ctx, s, method, call); !isNotFound(err) {
-		return err
-	}
-	return nil
-}
-
-// waitError means that a change was accepted and its outcome is unknown.
-type waitError struct {
-	message           string
-	throttled, denied bool
-}
-
-func (e *waitError) Error() string    { return e.message }
-func (e *waitError) Throttled() bool  { return e.throttled }
-func (e *waitError) NeedsAdmin() bool { return e.denied }
-
-// await returns the operation once it is DONE. A wait may return before that,
-// even at once.
-func (c *client) await(ctx context.Context, operation *compute.Operation) (_ *compute.Operation, err error) {
-	for waits := 0; operation.Status != "DONE"; waits++ {
-		if waits > 0 && !pause(ctx, c.firstPause) {
-			return nil, ctx.Err()
-		}
-		project := partAfter(operation.SelfLink, "projects")
-		switch {
-		case operation.Zone != "":
-			operation, err = read(ctx, c, "zoneOperations.wait", c.api.ZoneOperations.Wait(project, lastPart(operation.Zone), operation.Name))
-		case operation.Region != "":
-			operation, err = read(ctx, c, "regionOperations.wait", c.api.RegionOperations.Wait(project, lastPart(operation.Region), operation.Name))
-		default:
-			operation, err = read(ctx, c, "globalOperations.wait", c.api.GlobalOperations.Wait(project, operation.Name))
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return operation, nil
-}
 
 // untilFresh repeats a read and its write while the fingerprint goes stale between them.
 func untilFresh(readAndWrite func() error) (err error) {

@@ -30,7 +30,9 @@ func TestErrorClasses(t *testing.T) {
 		{403, "forbidden", "Required 'compute.forwardingRules.create' permission", errclass.NeedsAdmin},
 		{400, "invalid", "Specified IP address is in-use and would result in a conflict.", errclass.NeedsAdmin},
 		{400, "invalid", "Requested internal IP is outside the subnetwork CIDR range.", errclass.Permanent},
-		{412, "conditionNotMet", "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated", errclass.Permanent},
+		{412, "conditionNotMet", "Constraint constraints/compute.restrictLoadBalancerCreationForTypes violated", errclass.NeedsAdmin},
+		{400, "invalid", "The referenced subnetwork resource cannot be found.", errclass.NeedsAdmin},
+		{404, "notFound", "The resource 'projects/p/global/networks/main' was not found", errclass.NeedsAdmin},
 	} {
 		r := newRig(t)
 		r.fail("forwardingRules.insert", fakegce.Failure{Status: test.status, Reason: test.reason, Message: test.message})
@@ -113,6 +115,15 @@ func TestRole(t *testing.T) {
 		service := r.create(1, scheme, local)
 		service.Spec.HealthCheckNodePort++
 		otherPort(service)
+		r.must(r.ensure(service))
+		for _, edit := range []edit{cluster, clientIP, annotate(globalKey, "true")} {
+			edit(service)
+			r.must(r.ensure(service))
+		}
+		r.fail("healthChecks.delete", fakegce.Failure{Status: 503})
+		otherPort(service)
+		_ = r.ensure(service)
+		r.Intercept(nil)
 		r.must(r.ensure(service))
 		for _, nodes := range [][]*v1.Node{r.nodes[:1], r.nodes} {
 			r.want(service, nodes)

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/gcespec"
 	"github.com/ballast/ballast/providers"
 )
@@ -31,19 +33,19 @@ const (
 
 var errNoClusterID = errors.New(idResource + " does not exist")
 
-func (p *provider) kubeClient() (kubernetes.Interface, error) {
-	return p.kube.get(func() (kubernetes.Interface, error) {
+func (p *provider) kubeClient(ctx context.Context) (kubernetes.Interface, error) {
+	return p.kube.get(ctx, p.now(), func() (kubernetes.Interface, error) {
 		if p.builder == nil {
 			return nil, errors.New("the GCE provider was used before its Initialize")
 		}
 		return p.builder.Client(clientName)
-	})
+	}, nil)
 }
 
 // readClusterID returns the ID in the names of shared resources.
 func (p *provider) readClusterID(ctx context.Context, create bool) (string, error) {
-	return p.clusterID.get(func() (string, error) {
-		kube, err := p.kubeClient()
+	return p.clusterID.get(ctx, p.now(), func() (string, error) {
+		kube, err := p.kubeClient(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -53,13 +55,16 @@ func (p *provider) readClusterID(ctx context.Context, create bool) (string, erro
 			if !create {
 				return "", errNoClusterID
 			}
+			if err := extension.CheckLeadership(ctx); err != nil {
+				return "", err
+			}
 			found, err = configMaps.Create(ctx, newIDConfigMap(), metav1.CreateOptions{})
 		}
 		if err != nil {
 			return "", kubeError("learning the cluster's ID from "+idResource, err)
 		}
 		return idIn(found)
-	})
+	}, nil)
 }
 
 func newIDConfigMap() *v1.ConfigMap {
@@ -112,31 +117,61 @@ func (s *session) planAnnotations(pool, backend string) {
 	}
 	if len(changed) > 0 {
 		s.steps.Add(providers.Modify, "Service "+s.serviceName, "resource annotations", func(ctx context.Context) error {
-			return s.patchAnnotations(ctx, changed)
+			return s.patchService(ctx, metadataPatch{Annotations: changed})
 		})
 	}
 }
 
-func (s *session) patchAnnotations(ctx context.Context, changed map[string]*string) error {
-	kube, err := s.kubeClient()
+// planFinalizer keeps ingress-gce off an internal Service. It claims one with no
+// class that has neither this finalizer nor a forwarding rule.
+func (s *session) planFinalizer() {
+	if s.service.Spec.LoadBalancerClass != nil || slices.Contains(s.service.Finalizers, gcespec.InternalFinalizer) || !s.mayUse(addFinalizer) {
+		return
+	}
+	s.steps.Add(providers.Modify, "Service "+s.serviceName, "add finalizer "+gcespec.InternalFinalizer, func(ctx context.Context) error {
+		return s.ifAllowed(addFinalizer, func() error {
+			return s.patchService(ctx, metadataPatch{AddFinalizers: []string{gcespec.InternalFinalizer}})
+		})
+	})
+}
+
+// planFinalizerRemoval is for another controller. Ballast's removes the finalizer with its own.
+func (s *session) planFinalizerRemoval() {
+	if s.link.Controller != nil || !slices.Contains(s.service.Finalizers, gcespec.InternalFinalizer) {
+		return
+	}
+	s.steps.Add(providers.Modify, "Service "+s.serviceName, "remove finalizer "+gcespec.InternalFinalizer, func(ctx context.Context) error {
+		return s.ifAllowed(addFinalizer, func() error {
+			return s.patchService(ctx, metadataPatch{RemoveFinalizers: []string{gcespec.InternalFinalizer}})
+		})
+	})
+}
+
+// metadataPatch is a strategic merge patch, which leaves other finalizers alone.
+type metadataPatch struct {
+	UID              types.UID          `json:"uid"`
+	Annotations      map[string]*string `json:"annotations,omitempty"`
+	AddFinalizers    []string           `json:"finalizers,omitempty"`
+	RemoveFinalizers []string           `json:"$deleteFromPrimitiveList/finalizers,omitempty"`
+}
+
+func (s *session) patchService(ctx context.Context, patch metadataPatch) error {
+	kube, err := s.kubeClient(ctx)
 	if err != nil {
 		return err
 	}
-	var patch struct {
-		Metadata struct {
-			UID         types.UID          `json:"uid"`
-			Annotations map[string]*string `json:"annotations"`
-		} `json:"metadata"`
-	}
-	patch.Metadata.UID, patch.Metadata.Annotations = s.service.UID, changed
-	body, err := json.Marshal(patch)
+	patch.UID = s.service.UID
+	body, err := json.Marshal(map[string]metadataPatch{"metadata": patch})
 	if err != nil {
 		return err
 	}
-	_, err = kube.CoreV1().Services(s.service.Namespace).Patch(ctx, s.service.Name, types.MergePatchType, body, metav1.PatchOptions{}, "status")
+	if err := extension.CheckLeadership(ctx); err != nil {
+		return err
+	}
+	_, err = kube.CoreV1().Services(s.service.Namespace).Patch(ctx, s.service.Name, types.StrategicMergePatchType, body, metav1.PatchOptions{}, "status")
 	// A conflict or an invalid UID means that another Service has the name now.
 	if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) && !apierrors.IsInvalid(err) {
-		return kubeError("annotating the Service", err)
+		return kubeError("patching the Service", err)
 	}
 	return nil
 }

@@ -17,8 +17,8 @@ import (
 // planDeletion finds the parts of both schemes by their exact names, since the
 // Service may have lost its annotations, or be no more than a name and a UID.
 func (s *session) planDeletion(ctx context.Context) error {
-	s.record = record{}
-	if err := s.observeFrontend(ctx); err != nil {
+	s.record = record{unfinished: s.record.unfinished}
+	if err := s.onceIdle(ctx, s.observeFrontend); err != nil {
 		return err
 	}
 	if err := s.checkOwner(); errors.Is(err, ownership.ErrForeign) {
@@ -31,6 +31,9 @@ func (s *session) planDeletion(ctx context.Context) error {
 	if elsewhere && !s.disownFrontend() {
 		return nil
 	}
+	if err := s.checkRegion(); err != nil {
+		return err
+	}
 	var err error
 	s.cluster, err = s.readClusterID(ctx, false)
 	if err != nil && !errors.Is(err, errNoClusterID) {
@@ -39,59 +42,45 @@ func (s *session) planDeletion(ctx context.Context) error {
 	// Without an ID, nothing shared can have been made.
 	hasShared := err == nil
 
-	anchored := s.planAnchor()
 	for _, rule := range slices.Backward(s.rules()) {
 		s.planRuleRemovals([]staleRule{{name: rule.Name}})
 	}
 	if err := s.planPartsRemoval(ctx, hasShared, elsewhere); err != nil {
 		return err
 	}
-	if anchored || s.ownAddress() != nil {
+	if s.ownAddress() != nil {
 		s.steps.Add(providers.Remove, "address "+s.name, "", s.release)
 	}
+	// The rule bears the labels and must go first, so the marker stands in until the end.
+	s.planMarker(0, len(s.rules()) > 0)
 	if !elsewhere {
 		s.planAnnotations("", "")
+		s.planFinalizerRemoval()
 	}
 	return nil
+}
+
+// checkRegion stops a deletion that would look in the wrong region, find no
+// rule, and remove only the firewalls of a load balancer that goes on being billed.
+func (s *session) checkRegion() error {
+	if len(s.rules()) > 0 || publishedIP(s.service) == "" {
+		return nil
+	}
+	nodes, _ := s.link.AllNodes()
+	return s.wrongRegion(nodes)
 }
 
 // disownFrontend forgets the rule and address of a Service that is left to
 // ingress-gce, which uses the same name. It returns false if nothing may go.
 func (s *session) disownFrontend() bool {
-	if s.rule != nil && !madeByIngressGCE(s.rule) {
-		// A target pool that we never served: it goes with its Service, not before.
+	if s.rule != nil && !s.madeByIngressGCE(s.rule) {
+		// A rule that we do not serve goes with its Service, not before.
 		return s.service.DeletionTimestamp != nil || s.service.Spec.Type != v1.ServiceTypeLoadBalancer
 	}
 	s.rule = nil
 	if s.address != nil && !s.marked(s.address.Labels) {
 		s.address = nil
 	}
-	return true
-}
-
-// planAnchor keeps a deletion findable when no finalizer does. The rule, which
-// bears the labels, must go first, so a labelled address stands in until the end.
-func (s *session) planAnchor() bool {
-	if len(s.service.Finalizers) > 0 || s.rule == nil || !s.marked(s.rule.Labels) {
-		return false
-	}
-	if s.ownAddress() != nil {
-		s.planAddressLabels()
-	}
-	if s.address != nil {
-		return false
-	}
-	// Any IP will do, if a user's address has the rule's.
-	at := placeOfRule(s.rule)
-	at.ip, s.lostIP = "", at.ip
-	s.steps.Add(providers.Add, "address "+s.name, "to mark the deletion", func(ctx context.Context) error {
-		err := s.reserve(ctx, at)
-		// A quota must not hold the deletion up.
-		if matches(err, func(e *apiError) bool { return !worthResending(e) }) {
-			return nil
-		}
-		return err
-	})
 	return true
 }
 

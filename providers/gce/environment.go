@@ -8,32 +8,11 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 
 	"cloud.google.com/go/compute/metadata"
 	compute "google.golang.org/api/compute/v1"
 	"k8s.io/klog/v2"
 )
-
-// lazy keeps the first value that loads without an error.
-type lazy[T any] struct {
-	mu     sync.Mutex
-	loaded bool
-	value  T
-}
-
-func (l *lazy[T]) get(load func() (T, error)) (T, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if !l.loaded {
-		value, err := load()
-		if err != nil {
-			return value, err
-		}
-		l.value, l.loaded = value, true
-	}
-	return l.value, nil
-}
 
 // environment is where the cluster lives, from gce.conf and the metadata server.
 type environment struct {
@@ -47,7 +26,7 @@ type environment struct {
 }
 
 func (p *provider) locate(ctx context.Context) (*environment, error) {
-	return p.env.get(func() (*environment, error) {
+	return p.env.get(ctx, p.now(), func() (*environment, error) {
 		c := p.config
 		if err := c.fillFromMetadata(ctx); err != nil {
 			return nil, err
@@ -68,7 +47,12 @@ func (p *provider) locate(ctx context.Context) (*environment, error) {
 			e.configuredSubnet = cmp.Or(projectPath(c.SubnetworkName), e.subnetPath(lastPart(c.SubnetworkName)))
 		}
 		return e, nil
-	})
+	}, func(e *environment) bool { return isNumber(e.project) || isNumber(e.networkProject) })
+}
+
+func isNumber(project string) bool {
+	_, err := strconv.ParseUint(project, 10, 64)
+	return err == nil
 }
 
 func (c *config) fillFromMetadata(ctx context.Context) error {
@@ -94,7 +78,7 @@ func (c *config) fillFromMetadata(ctx context.Context) error {
 
 // projectID turns a project number into the ID that links and provider IDs use.
 func (e *environment) projectID(ctx context.Context, project string) (string, error) {
-	if _, err := strconv.ParseUint(project, 10, 64); err != nil {
+	if !isNumber(project) {
 		return project, nil
 	}
 	found, err := read(ctx, e.client, "projects.get", e.api.Projects.Get(project))
@@ -132,15 +116,14 @@ type clusterSubnet struct {
 
 var autoModeRange = netip.MustParsePrefix("10.128.0.0/9")
 
-func (e *environment) clusterSubnet(ctx context.Context) (clusterSubnet, error) {
-	return e.foundSubnet.get(func() (clusterSubnet, error) {
-		subnet, err := e.findClusterSubnet(ctx)
-		if isDenied(err) {
-			klog.InfoS("The cluster's subnet may not be looked up; set subnetwork-name in gce.conf", "err", err)
+func (s *session) clusterSubnet(ctx context.Context) (clusterSubnet, error) {
+	return s.foundSubnet.get(ctx, s.now(), func() (clusterSubnet, error) {
+		subnet, err := s.findClusterSubnet(ctx)
+		if s.wasDenied(readSubnets, err) {
 			return clusterSubnet{}, nil
 		}
 		return subnet, err
-	})
+	}, func(subnet clusterSubnet) bool { return subnet == clusterSubnet{} })
 }
 
 func (e *environment) findClusterSubnet(ctx context.Context) (subnet clusterSubnet, err error) {

@@ -14,6 +14,8 @@ import (
 	compute "google.golang.org/api/compute/v1"
 	"google.golang.org/api/googleapi"
 
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -102,17 +104,21 @@ func (e *apiError) Throttled() bool {
 	return e.status == http.StatusTooManyRequests || e.is("rateLimitExceeded", "userRateLimitExceeded", "resourceOperationRateExceeded")
 }
 
+// NeedsAdmin covers every refusal whose cause may lie outside the Service: a
+// grant, a quota, an organisation policy, a subnet or an IP that is in use.
 func (e *apiError) NeedsAdmin() bool {
 	return e.status == http.StatusUnauthorized || e.status == http.StatusForbidden && !e.Throttled() ||
-		e.quota() || e.inUse() || e.ipTaken() || e.is("ipSpaceExhausted")
+		e.quota() || e.inUse() || e.ipTaken() || e.is("ipSpaceExhausted") || e.violatesPolicy() || e.invalid() ||
+		e.status == http.StatusNotFound && strings.Contains(e.message, "networks/")
 }
 
+// DoNotRetry is only for an IP outside its subnet, both of which the Service chooses.
 func (e *apiError) DoNotRetry() bool {
-	if e.status == http.StatusPreconditionFailed {
-		return e.violatesPolicy()
-	}
-	// An IP that is in use may come free without an edit of the Service.
-	return e.status == http.StatusBadRequest && e.is("invalid", "invalidFieldValue", "invalidUsage") && !e.ipTaken() && !e.inUse()
+	return e.invalid() && strings.Contains(e.message, "outside the")
+}
+
+func (e *apiError) invalid() bool {
+	return e.status == http.StatusBadRequest && e.is("invalid", "invalidFieldValue", "invalidUsage", "badRequest") && !e.ipTaken() && !e.inUse()
 }
 
 func (e *apiError) violatesPolicy() bool { return strings.Contains(e.message, "constraints/") }
@@ -154,7 +160,7 @@ func isStale(err error) bool {
 func blamesVM(err error) bool {
 	return matches(err, func(e *apiError) bool {
 		return (e.status == http.StatusBadRequest || e.status == http.StatusNotFound) && strings.Contains(e.message, "/instances/") ||
-			e.is("memberAlreadyExists", "memberNotFound", "instanceInMultipleLoadBalancedIgs", "wrongSubnetwork")
+			e.is("memberAlreadyExists", "memberNotFound", "instanceInMultipleLoadBalancedIgs", "wrongSubnetwork", "wrongNetwork")
 	})
 }
 
@@ -163,5 +169,11 @@ func worthResending(err error) bool {
 	if e, ok := errors.AsType[*apiError](err); ok {
 		return e.Throttled() || e.notReady() || e.status >= http.StatusInternalServerError
 	}
-	return err != nil
+	return err != nil && !errors.Is(err, extension.ErrNotLeader)
+}
+
+// isLasting says that a retry will fail too, until someone acts.
+func isLasting(err error) bool {
+	class := errclass.Of(err)
+	return class == errclass.Permanent || class == errclass.NeedsAdmin
 }

@@ -5,13 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
-	"strings"
 
 	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/ballast/ballast/internal/spec/gcespec"
 	"github.com/ballast/ballast/providers"
@@ -27,6 +23,10 @@ type firewall struct {
 	description string
 	probes      bool
 	shared      bool
+	// follows is for one that is never made, and only follows the tags and the IP.
+	follows bool
+	// staleTags are target tags that no node needs any more.
+	staleTags []string
 }
 
 func (s *session) wantedTrafficFirewall() firewall {
@@ -46,34 +46,60 @@ func (s *session) wantedCheckFirewall(c check) firewall {
 	return f
 }
 
-func (s *session) getFirewall(ctx context.Context, name string) (*compute.Firewall, error) {
-	return find(ctx, s.client, "firewalls.get", s.api.Firewalls.Get(s.networkProject, name))
-}
+// stage is a point in a sync at which firewalls change. They gain an IP or a
+// tag before anything uses it, and lose one only when nothing does.
+type stage int
 
+const (
+	beforeChanges stage = iota
+	afterRules
+	afterMembers
+	stageCount
+)
+
+func (s *session) addFirewallSteps(at stage) { s.steps = append(s.steps, s.firewallSteps[at]...) }
+
+// planFirewall adds the first stage's step at once, and keeps the others for addFirewallSteps.
 func (s *session) planFirewall(ctx context.Context, want firewall) error {
 	have, err := s.getFirewall(ctx, want.name)
 	if err != nil {
 		return err
 	}
-	apply := func(ctx context.Context) error { return s.syncFirewall(ctx, have, want) }
-	if want.shared {
-		apply = func(ctx context.Context) error {
-			return s.sharing.exclusively(ctx, shared{kind: sharedCheck, scheme: s.scheme}, func() error {
-				have, err := s.getFirewall(ctx, want.name)
-				if err != nil {
-					return err
-				}
-				return s.syncFirewall(ctx, have, want)
-			})
+	if have == nil {
+		return s.planNewFirewall(want)
+	}
+	if want.staleTags, err = s.staleTags(ctx, have, want.shared); err != nil {
+		return err
+	}
+	for at := range stageCount {
+		next := patched(have, s.firewallPatch(at, have, want))
+		list := &s.firewallSteps[at]
+		if at == beforeChanges {
+			list = &s.steps
 		}
+		if d := firewallDifferences(have, next); len(d) > 0 {
+			list.Add(providers.Modify, "firewall "+want.name, d.String(), func(ctx context.Context) error { return s.syncFirewall(ctx, at, want) })
+		}
+		have = next
+	}
+	if want.name == s.trafficFirewall() && s.rule != nil && s.rule.IPAddress != s.ip && !want.follows {
+		s.require(s.checkFirewallAdmitsNewIP)
+	}
+	return nil
+}
+
+func (s *session) planNewFirewall(want firewall) error {
+	list := &s.steps
+	if s.scheme == gcespec.Internal && want.toIP && s.rulesChange {
+		// If the rule cannot be made, its IP may go to another load balancer.
+		list = &s.firewallSteps[afterRules]
 	}
 	switch {
-	case have != nil:
-		if d := s.firewallDifferences(have, want); len(d) > 0 {
-			s.steps.Add(providers.Modify, "firewall "+want.name, d.String(), apply)
-		}
-	case len(s.tags) > 0:
-		s.steps.Add(providers.Add, "firewall "+want.name, allowedText(allowed(want.ports))+" from "+someOf(want.sources), apply)
+	case want.follows:
+	case len(s.tags.targets) > 0:
+		list.Add(providers.Add, "firewall "+want.name, allowedText(allowed(want.ports))+" from "+someOf(want.sources), func(ctx context.Context) error {
+			return s.syncFirewall(ctx, afterRules, want)
+		})
 	case len(s.vms) > 0:
 		// A firewall without tags would open every VM of the network.
 		return providers.NeedsAdmin(errors.New("no node has a network tag that begins its name, so the firewalls have no target: set node-tags in gce.conf"))
@@ -81,32 +107,42 @@ func (s *session) planFirewall(ctx context.Context, want firewall) error {
 	return nil
 }
 
-func (s *session) firewallDifferences(have *compute.Firewall, want firewall) (d differences) {
-	d.compare("ports", allowedText(merged(have.Allowed)), allowedText(allowed(want.ports)))
-	if haveSources, wantSources := canonical(have.SourceRanges), canonical(want.sources); !slices.Equal(haveSources, wantSources) {
-		d = append(d, fmt.Sprintf("sources %s -> %s", someOf(haveSources), someOf(wantSources)))
+// checkFirewallAdmitsNewIP keeps a rule where it is until the administrator of
+// a shared VPC has opened the way.
+func (s *session) checkFirewallAdmitsNewIP() error {
+	if open := s.firewalls[s.trafficFirewall()].DestinationRanges; len(open) > 0 && !within([]string{s.ip}, open) {
+		return providers.NeedsAdmin(fmt.Errorf("the load balancer stays on %s until firewall %s admits %s", s.rule.IPAddress, s.trafficFirewall(), s.ip))
 	}
-	// Older check firewalls have no destination, which serves as well.
-	if want.toIP && (!want.probes || len(have.DestinationRanges) > 0) {
-		d.compare("destination", destinationOf(have), cmp.Or(s.ip, "the new IP"))
-	}
-	d.compare("tags", strings.Join(have.TargetTags, ","), strings.Join(s.tagsFor(have), ","))
-	d.compare("priority", fmt.Sprint(have.Priority), fmt.Sprint(s.priorityFor(have.Priority)))
-	d.compare("disabled", fmt.Sprint(have.Disabled), "false")
-	return d
+	return nil
 }
 
-// tagsFor only adds to tags that come from VMs, since other Services, and nodes
-// on their way out, may need the rest.
-func (s *session) tagsFor(have *compute.Firewall) []string {
-	tags := sets.New(have.TargetTags...)
-	switch {
-	case tags.HasAll(s.tags...) || len(have.TargetServiceAccounts) > 0:
-		return have.TargetTags
-	case len(s.config.NodeTags) > 0:
-		return s.tags
+// firewallPatch holds only the fields that Ballast decides, so that logging and
+// others set by hand stay.
+func (s *session) firewallPatch(at stage, have *compute.Firewall, want firewall) *compute.Firewall {
+	patch := &compute.Firewall{Name: want.name, Description: want.description, TargetTags: s.tagsAt(at, have, want)}
+	rulesInPlace := at >= afterRules || !s.rulesChange
+	// Older check firewalls have no destination, which serves as well.
+	if want.toIP && (len(have.DestinationRanges) > 0 || !want.probes && !want.follows) {
+		patch.Description, patch.DestinationRanges = s.describeFirewall(s.ip), []string{cmp.Or(s.ip, "the new IP")}
+		if rules := s.rules(); !rulesInPlace && len(rules) > 0 && rules[0].IPAddress != s.ip {
+			patch.DestinationRanges = append(patch.DestinationRanges, rules[0].IPAddress)
+		}
 	}
-	return sets.List(tags.Insert(s.tags...))
+	if want.follows {
+		return patch
+	}
+	// New ports and clients wait for the rule, so that new clients never reach an old port.
+	if rulesInPlace || want.probes || admitsOthers(have, want.sources) {
+		patch.Allowed = allowed(want.ports)
+		setSources(patch, have, want.sources)
+	}
+	if priority := s.priorityFor(have.Priority); priority != have.Priority {
+		patch.Priority, patch.ForceSendFields = priority, append(patch.ForceSendFields, "Priority")
+	}
+	if have.Disabled {
+		patch.ForceSendFields = append(patch.ForceSendFields, "Disabled")
+	}
+	return patch
 }
 
 const defaultPriority = 1000
@@ -119,45 +155,40 @@ func (s *session) priorityFor(priority int64) int64 {
 	return priority
 }
 
-// syncFirewall patches, so that logging and other fields set by hand stay.
-func (s *session) syncFirewall(ctx context.Context, have *compute.Firewall, want firewall) error {
-	body := &compute.Firewall{Name: want.name, Description: want.description, Allowed: allowed(want.ports), SourceRanges: want.sources}
-	if want.toIP {
-		body.Description, body.DestinationRanges = s.describeFirewall(s.ip), []string{s.ip}
-	}
-	if have == nil {
-		body.Network, body.TargetTags, body.Priority = s.network, s.tags, s.priorityFor(defaultPriority)
-		body.ForceSendFields = []string{"Priority"}
-		err := write(ctx, s, "firewalls.insert", s.api.Firewalls.Insert(s.networkProject, body))
-		return s.orByHand(ctx, err, gcloudCreate(s.networkProject, body))
-	}
-	if len(s.firewallDifferences(have, want)) == 0 {
+func (s *session) syncFirewall(ctx context.Context, at stage, want firewall) error {
+	apply := func() error {
+		have, err := s.getFirewall(ctx, want.name)
+		switch {
+		case err != nil || have == nil && want.follows:
+			return err
+		case have == nil:
+			return s.insertFirewall(ctx, s.newFirewall(want))
+		}
+		if patch := s.firewallPatch(at, have, want); len(firewallDifferences(have, patched(have, patch))) > 0 {
+			return s.patchFirewall(ctx, have, patch)
+		}
 		return nil
 	}
-	body.TargetTags = s.tagsFor(have)
-	if priority := s.priorityFor(have.Priority); priority != have.Priority {
-		body.Priority, body.ForceSendFields = priority, []string{"Priority"}
+	if !want.shared {
+		return apply()
 	}
-	if have.Disabled {
-		body.ForceSendFields = append(body.ForceSendFields, "Disabled")
-	}
-	return s.patchFirewall(ctx, body)
-}
-
-func (s *session) patchFirewall(ctx context.Context, body *compute.Firewall) error {
-	err := write(ctx, s, "firewalls.patch", s.api.Firewalls.Patch(s.networkProject, body.Name, body))
-	return s.orByHand(ctx, err, gcloudUpdate(s.networkProject, body))
-}
-
-// planDenyFirewall touches one only to follow a move: left on the old IP, it
-// would block that address's next user.
-func (s *session) planDenyFirewall() {
-	if s.deny == nil || destinationOf(s.deny) == s.ip || len(s.deny.DestinationRanges) == 0 {
-		return
-	}
-	s.steps.Add(providers.Modify, "firewall "+s.deny.Name, "follow the IP", func(ctx context.Context) error {
-		return s.patchFirewall(ctx, &compute.Firewall{Name: s.deny.Name, Description: s.describeFirewall(s.ip), DestinationRanges: []string{s.ip}})
+	return s.sharing.exclusively(ctx, shared{kind: sharedCheck, scheme: s.scheme}, func() error {
+		// Another Service may have got there first.
+		delete(s.firewalls, want.name)
+		return apply()
 	})
+}
+
+func (s *session) newFirewall(want firewall) *compute.Firewall {
+	f := &compute.Firewall{
+		Name: want.name, Description: want.description, Network: s.network,
+		Allowed: allowed(want.ports), SourceRanges: want.sources, TargetTags: s.tags.targets,
+		Priority: s.priorityFor(defaultPriority), ForceSendFields: []string{"Priority"},
+	}
+	if want.toIP {
+		f.Description, f.DestinationRanges = s.describeFirewall(s.ip), []string{s.ip}
+	}
+	return f
 }
 
 func (s *session) planFirewallRemoval(ctx context.Context, name string) error {
@@ -166,74 +197,4 @@ func (s *session) planFirewallRemoval(ctx context.Context, name string) error {
 		s.steps.Add(providers.Remove, "firewall "+name, "", func(ctx context.Context) error { return s.removeFirewall(ctx, name) })
 	}
 	return err
-}
-
-func (s *session) removeFirewall(ctx context.Context, name string) error {
-	err := remove(ctx, s, "firewalls.delete", s.api.Firewalls.Delete(s.networkProject, name))
-	return s.orByHand(ctx, err, gcloudDelete(s.networkProject, name))
-}
-
-// orByHand turns a shared VPC's refusal into a request to its administrator.
-func (s *session) orByHand(ctx context.Context, err error, command string) error {
-	if !s.sharedVPC() || !isDenied(err) {
-		return err
-	}
-	providers.Warn(ctx, providers.Warning{ManualChange: true, Message: "an administrator of the shared VPC must run: " + command})
-	return nil
-}
-
-func allowed(ports gcespec.Ports) (entries []*compute.FirewallAllowed) {
-	for _, protocol := range ports.Protocols() {
-		entries = append(entries, &compute.FirewallAllowed{IPProtocol: strings.ToLower(string(protocol)), Ports: ports.Runs(protocol)})
-	}
-	return entries
-}
-
-// merged rewrites entries as allowed would have: gcloud makes one entry a port,
-// and old versions of cloud-provider-gcp merged no runs.
-func merged(entries []*compute.FirewallAllowed) []*compute.FirewallAllowed {
-	ports := gcespec.Ports{}
-	for _, entry := range entries {
-		if len(entry.Ports) == 0 {
-			return entries
-		}
-		protocol := v1.Protocol(strings.ToUpper(entry.IPProtocol))
-		for _, run := range entry.Ports {
-			for port, last := parseRun(run); port <= last; port++ {
-				ports[protocol] = append(ports[protocol], port)
-			}
-		}
-		slices.Sort(ports[protocol])
-		ports[protocol] = slices.Compact(ports[protocol])
-	}
-	return allowed(ports)
-}
-
-// allowedText is also gcloud's syntax.
-func allowedText(entries []*compute.FirewallAllowed) string {
-	var parts []string
-	for _, entry := range entries {
-		if len(entry.Ports) == 0 {
-			parts = append(parts, entry.IPProtocol)
-		}
-		for _, run := range entry.Ports {
-			parts = append(parts, entry.IPProtocol+":"+run)
-		}
-	}
-	return strings.Join(parts, ",")
-}
-
-func canonical(ranges []string) []string {
-	texts := sets.New[string]()
-	for _, text := range ranges {
-		if prefix, err := netip.ParsePrefix(text); err == nil {
-			text = prefix.Masked().String()
-		}
-		texts.Insert(strings.TrimSuffix(text, "/32"))
-	}
-	return sets.List(texts)
-}
-
-func destinationOf(f *compute.Firewall) string {
-	return strings.Join(canonical(f.DestinationRanges), ",")
 }

@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"math"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 
 	compute "google.golang.org/api/compute/v1"
@@ -43,7 +44,7 @@ func (s *session) externalRules() (rules []*compute.ForwardingRule) {
 	for i, protocol := range protocols {
 		rules = append(rules, &compute.ForwardingRule{
 			Name:                []string{s.name, s.secondRuleName()}[i],
-			Description:         describe(s.serviceName),
+			Description:         s.describeRule(),
 			LoadBalancingScheme: string(gcespec.External),
 			IPProtocol:          string(protocol),
 			PortRange:           s.spec.Ports.Span(protocol),
@@ -58,7 +59,7 @@ func (s *session) internalRule(backend string) *compute.ForwardingRule {
 	protocol := s.spec.Ports.Protocols()[0]
 	rule := &compute.ForwardingRule{
 		Name:                s.name,
-		Description:         describe(s.serviceName),
+		Description:         s.describeRule(),
 		LoadBalancingScheme: string(gcespec.Internal),
 		IPProtocol:          string(protocol),
 		Ports:               s.spec.Ports.Each(protocol),
@@ -66,6 +67,8 @@ func (s *session) internalRule(backend string) *compute.ForwardingRule {
 		Network:             s.network,
 		Subnetwork:          s.subnet,
 		AllowGlobalAccess:   s.spec.GlobalAccess,
+		// Otherwise it is the project's default tier, which may be Standard.
+		NetworkTier: premiumTier,
 	}
 	if s.spec.Ports.Mixed() {
 		rule.IPProtocol = anyProtocol
@@ -117,13 +120,26 @@ func overlap(a, b *compute.ForwardingRule) bool {
 	return false
 }
 
+func carries(rule *compute.ForwardingRule, protocol v1.Protocol, port int32) bool {
+	return (rule.IPProtocol == anyProtocol || rule.IPProtocol == string(protocol)) && inRuns(strings.Split(rulePorts(rule), ","), port)
+}
+
+func inRuns(runs []string, port int32) bool {
+	return slices.ContainsFunc(runs, func(run string) bool {
+		first, last := parseRun(run)
+		return first <= port && port <= last
+	})
+}
+
 // parseRun reads "80" or "80-82", as Compute Engine returns them. Anything else is every port.
 func parseRun(run string) (first, last int32) {
 	low, high, _ := strings.Cut(run, "-")
-	if _, err := fmt.Sscan(low+" "+cmp.Or(high, low), &first, &last); err != nil {
+	from, lowErr := strconv.ParseUint(low, 10, 16)
+	to, highErr := strconv.ParseUint(cmp.Or(high, low), 10, 16)
+	if lowErr != nil || highErr != nil {
 		return 1, math.MaxUint16
 	}
-	return first, last
+	return int32(from), int32(to)
 }
 
 // differences collects the reasons for a change.
@@ -137,6 +153,13 @@ func (d *differences) compare(what, have, want string) {
 
 func (d differences) String() string { return strings.Join(d, ", ") }
 
+// backendOfRule gives a pool or backend service as "collection/name".
+func backendOfRule(rule *compute.ForwardingRule) string {
+	link := rule.Target + rule.BackendService
+	return path.Base(path.Dir(link)) + "/" + lastPart(link)
+}
+
+// ruleDifferences gives the reasons to recreate a rule. It leaves out what can be edited in place.
 func (s *session) ruleDifferences(have, want *compute.ForwardingRule) (d differences) {
 	d.compare("IP", have.IPAddress, s.ip)
 	d.compare("protocol", have.IPProtocol, want.IPProtocol)
@@ -145,104 +168,11 @@ func (s *session) ruleDifferences(have, want *compute.ForwardingRule) (d differe
 	if !listed {
 		d.compare("ports", rulePorts(have), rulePorts(want))
 	}
-	d.compare("backend", lastPart(have.Target+have.BackendService), lastPart(want.Target+want.BackendService))
-	d.compare("global access", fmt.Sprint(have.AllowGlobalAccess), fmt.Sprint(want.AllowGlobalAccess))
+	if isInternalRule(have) || !s.mayEditInPlace(retargetRules) {
+		d.compare("backend", backendOfRule(have), backendOfRule(want))
+	}
+	if !s.mayEditInPlace(patchRules) {
+		d.compare("global access", fmt.Sprint(have.AllowGlobalAccess), fmt.Sprint(want.AllowGlobalAccess))
+	}
 	return d
-}
-
-// ruleChanges sorts the rules by what happens to them. None can be edited in place.
-type ruleChanges struct {
-	stale   []staleRule
-	missing []*compute.ForwardingRule
-	kept    []*compute.ForwardingRule
-}
-
-type staleRule struct{ name, why string }
-
-// compareRules takes the reason, if there is one, for which all rules must go.
-func (s *session) compareRules(wanted []*compute.ForwardingRule, forced string) (c ruleChanges) {
-	c.missing = slices.Clone(wanted)
-	for _, have := range s.rules() {
-		why := "its protocol is not served any more"
-		i := slices.IndexFunc(c.missing, func(want *compute.ForwardingRule) bool { return want.Name == have.Name })
-		if i >= 0 {
-			why = cmp.Or(s.ruleDifferences(have, c.missing[i]).String(), forced)
-		}
-		if why != "" {
-			c.stale = append(c.stale, staleRule{have.Name, why})
-			continue
-		}
-		c.kept, c.missing = append(c.kept, have), slices.Delete(c.missing, i, i+1)
-	}
-	s.rulesChange = len(c.stale)+len(c.missing) > 0
-	return c
-}
-
-func (s *session) planRuleRemovals(stale []staleRule) {
-	for _, rule := range stale {
-		s.steps.Add(providers.Remove, ruleResource(rule.name), rule.why, func(ctx context.Context) error {
-			return remove(ctx, s, "forwardingRules.delete", s.api.ForwardingRules.Delete(s.project, s.region, rule.name))
-		})
-	}
-}
-
-func (s *session) planRuleAdditions(missing []*compute.ForwardingRule) {
-	for _, rule := range missing {
-		s.steps.Add(providers.Add, ruleResource(rule.Name), rule.IPProtocol+" "+rulePorts(rule), func(ctx context.Context) error {
-			rule.IPAddress = cmp.Or(s.ip, s.lostIP)
-			if err := write(ctx, s, "forwardingRules.insert", s.api.ForwardingRules.Insert(s.project, s.region, rule)); err != nil {
-				return err
-			}
-			return s.labelRule(ctx, rule.Name)
-		})
-	}
-}
-
-func (s *session) planRuleLabels(kept []*compute.ForwardingRule) {
-	for _, rule := range kept {
-		if s.needsLabels(&s.ruleLabelsDenied, rule.Labels) {
-			s.steps.Add(providers.Modify, ruleResource(rule.Name), "ownership labels", func(ctx context.Context) error {
-				return s.labelRule(ctx, rule.Name)
-			})
-		}
-	}
-}
-
-// labelRule also learns the IP, which on a legacy network only the rule has.
-func (s *session) labelRule(ctx context.Context, name string) error {
-	l := labelling{
-		resource: ruleResource(name),
-		denied:   &s.ruleLabelsDenied,
-		get: func() (map[string]string, string, error) {
-			rule, err := read(ctx, s.client, "forwardingRules.get", s.api.ForwardingRules.Get(s.project, s.region, name))
-			if err != nil {
-				return nil, "", err
-			}
-			s.ip = rule.IPAddress
-			return rule.Labels, rule.LabelFingerprint, nil
-		},
-		set: func(request *compute.RegionSetLabelsRequest) error {
-			return write(ctx, s, "forwardingRules.setLabels", s.api.ForwardingRules.SetLabels(s.project, s.region, name, request))
-		},
-	}
-	if s.rule != nil {
-		l.inherited = s.rule.Labels
-	}
-	return s.label(l)
-}
-
-func (s *session) planRelabel(detail string, edit func(labels map[string]string)) {
-	s.steps.Add(providers.Modify, ruleResource(s.name), detail, func(ctx context.Context) error {
-		return untilFresh(func() error {
-			rule, err := s.getRule(ctx, s.name)
-			if rule == nil {
-				return err
-			}
-			request := &compute.RegionSetLabelsRequest{Labels: map[string]string{}, LabelFingerprint: rule.LabelFingerprint}
-			maps.Copy(request.Labels, rule.Labels)
-			edit(request.Labels)
-			err = write(ctx, s, "forwardingRules.setLabels", s.api.ForwardingRules.SetLabels(s.project, s.region, s.name, request))
-			return orWithoutLabels(&s.ruleLabelsDenied, err)
-		})
-	})
 }

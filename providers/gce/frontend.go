@@ -28,12 +28,16 @@ type frontend struct {
 	// place is the wanted one. Its ip is empty until a new IP has been handed out.
 	place
 	// lostIP is asked for before any new IP: that of a rule that is gone or going.
-	lostIP        string
+	lostIP string
+	// namedTier is that of the address which the Service names.
+	namedTier     string
 	legacyNetwork bool
 	// nodeSubnet is the name of the cluster's subnet, or empty.
 	nodeSubnet string
 	// holding is the IP that the steps so far leave in our own address.
 	holding *string
+	// reserved says that this sync has made our own address.
+	reserved bool
 	// rulesChange says that the steps add or remove a forwarding rule.
 	rulesChange bool
 }
@@ -91,7 +95,14 @@ func (s *session) chooseIP(ctx context.Context) error {
 	if err := s.chooseSubnet(ctx); err != nil {
 		return err
 	}
+	if err := s.useNamedAddress(ctx); err != nil {
+		return err
+	}
 	live := s.livePlace()
+	if s.ip == "" && s.holdsPublishedIP() {
+		// A move that was undone before its IP was published goes back.
+		live = placeOfAddress(s.address)
+	}
 	switch {
 	case live != nil && (s.ip == "" || s.ip == live.ip || live.scheme != s.scheme):
 		if why := s.misfit(live); why != "" {
@@ -99,16 +110,36 @@ func (s *session) chooseIP(ctx context.Context) error {
 		}
 		s.place = *live
 	case s.ip != "" && s.ip != publishedIP(s.service):
-	case s.ip == "" && s.ownAddress() != nil && s.misfit(placeOfAddress(s.address)) == "":
-		s.place = *placeOfAddress(s.address)
 	default:
 		if err := s.reclaimPublishedIP(ctx); err != nil {
 			return err
 		}
+		if s.ip == "" && s.lostIP == "" && s.ownAddress() != nil && s.misfit(placeOfAddress(s.address)) == "" {
+			s.place = *placeOfAddress(s.address)
+		}
 	}
-	s.tier = cmp.Or(s.tier, premiumTier)
+	s.tier = cmp.Or(s.tier, s.namedTier, premiumTier)
 	if s.scheme == gcespec.Internal && s.subnet == "" && !s.legacyNetwork && s.rule == nil {
 		return providers.NeedsAdmin(errors.New("the cluster's subnet is not known: set subnetwork-name in gce.conf, or name a subnet in the Service's annotations"))
+	}
+	return s.warnOfEphemeralIP(ctx)
+}
+
+// warnOfEphemeralIP covers a spec.loadBalancerIP that only the load balancer itself keeps.
+func (s *session) warnOfEphemeralIP(ctx context.Context) error {
+	if s.scheme != gcespec.External || s.rule == nil || s.spec.IP != s.rule.IPAddress || s.spec.IP != s.ip {
+		return nil
+	}
+	reserved, err := s.reservationOf(ctx, &s.place)
+	switch {
+	case isDenied(err):
+	case err != nil:
+		return err
+	case reserved != nil && reserved == s.ownAddress() && s.spec.Ports.Mixed():
+		warn(ctx, fmt.Sprintf("spec.loadBalancerIP %s is reserved only for this load balancer, and is released with it", s.ip))
+	case reserved == nil || reserved == s.ownAddress():
+		warn(ctx, fmt.Sprintf("spec.loadBalancerIP %s is ephemeral, and is lost with this load balancer; to keep it, run: gcloud compute addresses create NAME --addresses=%s --region=%s --project=%s",
+			s.ip, s.ip, s.region, s.project))
 	}
 	return nil
 }
@@ -137,6 +168,10 @@ func (s *session) refuseMove(live *place, why string) error {
 	if live.scheme != s.scheme {
 		cure = "create another Service, or change this one's type to ClusterIP, and back once the load balancer is gone"
 	}
+	if live.scheme == s.scheme && s.scheme == gcespec.Internal && s.spec.Subnet == "" {
+		// The cluster's subnet is not the Service's choice.
+		return providers.NeedsAdmin(fmt.Errorf("the load balancer's IP %s %s, and a move would lose it: name its subnet in the Service's annotations or in gce.conf, or %s", live.ip, why, cure))
+	}
 	return providers.DoNotRetry(fmt.Errorf("the load balancer's IP %s %s, so this edit would lose it: undo the edit, or %s", live.ip, why, cure))
 }
 
@@ -147,7 +182,7 @@ func (s *session) reclaimPublishedIP(ctx context.Context) error {
 	if published == "" {
 		return nil
 	}
-	reserved, err := s.reservationOf(ctx, published)
+	reserved, err := s.reservationOf(ctx, &place{ip: published, subnet: s.subnet})
 	switch {
 	case err != nil:
 		return err

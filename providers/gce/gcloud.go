@@ -32,6 +32,12 @@ func firewallFlags(f *compute.Firewall) (flags []string) {
 			flags = append(flags, "--"+flag[0]+"="+flag[1])
 		}
 	}
+	if slices.Contains(f.ForceSendFields, "SourceTags") {
+		flags = append(flags, "--source-tags=")
+	}
+	if slices.Contains(f.ForceSendFields, "SourceServiceAccounts") {
+		flags = append(flags, "--source-service-accounts=")
+	}
 	if slices.Contains(f.ForceSendFields, "Priority") {
 		flags = append(flags, fmt.Sprint("--priority=", f.Priority))
 	}

@@ -101,6 +101,8 @@ func (s *session) planCheck(ctx context.Context) error {
 		}
 	}
 	if have == nil {
+		// Only the marker would lead to a shared check that nothing came to use.
+		s.needsMarker = s.needsMarker || !s.spec.Local
 		s.steps.Add(providers.Add, checkResource(s.scheme, want.name), fmt.Sprint("port ", want.port), apply)
 	} else if d := have.differences(want); len(d) > 0 {
 		s.steps.Add(providers.Modify, checkResource(s.scheme, want.name), d.String(), apply)

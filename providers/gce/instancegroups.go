@@ -3,16 +3,18 @@ package gce
 import (
 	"context"
 	"fmt"
-	"maps"
 	"net/netip"
 	"regexp"
 	"slices"
 
 	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/gcespec"
+	"github.com/ballast/ballast/internal/steps"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -21,8 +23,9 @@ import (
 
 const (
 	// maxVMsInGroup is where cloud-provider-gcp and ingress-gce cut, by name.
-	maxVMsInGroup        = 1000
-	maxVMsPerGroupChange = 500
+	maxVMsInGroup = 1000
+	// maxInternalBackends is how many VMs Google sends one internal load balancer's traffic to.
+	maxInternalBackends = 250
 )
 
 type group struct{ zone, name string }
@@ -33,19 +36,30 @@ func (s *session) groupResource(zone string) string {
 	return "instance group " + zone + "/" + s.group()
 }
 
+func zonesOf(groups []group) []string {
+	zones := sets.New[string]()
+	for _, g := range groups {
+		zones.Insert(g.zone)
+	}
+	return sets.List(zones.Delete(""))
+}
+
+// groupUsers errs towards yes. It counts the Services left to ingress-gce, which
+// shares the groups, and one that keeps its private IP while an edit is refused.
+var groupUsers = &extension.Pool{UsedBy: func(service *v1.Service) bool {
+	scheme, _ := gcespec.SchemeOf(service)
+	ip, _ := netip.ParseAddr(publishedIP(service))
+	return scheme == gcespec.Internal || ip.IsPrivate() || slices.Contains(service.Finalizers, gcespec.InternalFinalizer) || gcespec.OnInstanceGroups(service)
+}}
+
 // wantedMembers asks the controller, which knows the nodes of Services that it
 // has not synced yet.
 func (s *session) wantedMembers(ctx context.Context) (map[string][]vm, error) {
-	var nodes []*v1.Node
-	if s.spec.Scheme == gcespec.Internal {
-		nodes = s.nodes
+	own, except := s.nodes, types.UID("")
+	if s.spec.Scheme != gcespec.Internal {
+		own, except = nil, s.service.UID
 	}
-	if s.host.NodesOf != nil {
-		nodes = slices.Concat(nodes, s.host.NodesOf(func(service *v1.Service) bool {
-			return (service.UID != s.service.UID || s.spec.Scheme == gcespec.Internal) && usesGroups(service)
-		}))
-	}
-	vms, _, err := s.vmsOf(ctx, gcespec.Internal, nodes)
+	vms, _, err := s.vmsOf(ctx, gcespec.Internal, slices.Concat(own, s.link.PoolNodes(groupUsers, except)))
 	byZone := map[string][]vm{}
 	for _, member := range vms {
 		if len(byZone[member.zone]) < maxVMsInGroup {
@@ -55,161 +69,141 @@ func (s *session) wantedMembers(ctx context.Context) (map[string][]vm, error) {
 	return byZone, err
 }
 
-// usesGroups errs towards yes. It counts the Services left to ingress-gce, which
-// shares the groups, and one that keeps its private IP while an edit is refused.
-func usesGroups(service *v1.Service) bool {
-	scheme, _ := gcespec.SchemeOf(service)
-	ip, _ := netip.ParseAddr(publishedIP(service))
-	return scheme == gcespec.Internal || ip.IsPrivate() || slices.Contains(service.Finalizers, gcespec.InternalFinalizer)
-}
-
-// backendZones are those whose groups the Service's backend service needs.
-func (s *session) backendZones(ctx context.Context, wanted map[string][]vm) []string {
-	counts := map[string]int{}
+// backendZones are those whose groups the backend service needs. It keeps a zone
+// while any Node may be there, since detaching a group can stop all traffic for minutes.
+func (s *session) backendZones(ctx context.Context, attached []string) ([]string, error) {
+	zones := sets.New[string]()
 	for _, member := range s.vms {
-		counts[member.zone]++
+		zones.Insert(member.zone)
 	}
-	zones := slices.Sorted(maps.Keys(counts))
-	for _, zone := range zones {
-		if counts[zone] > maxVMsInGroup {
-			warn(ctx, fmt.Sprintf("only the first %d nodes of zone %s, by name, are backends: an instance group holds no more", maxVMsInGroup, zone))
+	for zone, members := range s.groupVMs {
+		if s.spec.ShareBackend && len(members) > 0 {
+			zones.Insert(zone)
 		}
 	}
-	if s.spec.ShareBackend {
-		return slices.Sorted(maps.Keys(wanted))
+	if zones.HasAll(attached...) {
+		return sets.List(zones), nil
 	}
-	return zones
+	nodes, known := s.link.AllNodes()
+	vms, _, err := s.vmsOf(ctx, gcespec.External, nodes)
+	for _, zone := range attached {
+		if !known || slices.ContainsFunc(vms, func(member vm) bool { return member.zone == zone }) ||
+			slices.ContainsFunc(nodes, func(node *v1.Node) bool { return zoneLabel(node) == zone }) {
+			zones.Insert(zone)
+		}
+	}
+	return sets.List(zones), err
 }
 
-// planGroups returns the groups for the backend service, which now has those in oldZones.
-func (s *session) planGroups(ctx context.Context, oldZones []string) ([]group, error) {
-	wanted, err := s.wantedMembers(ctx)
-	if err != nil {
-		return nil, err
+// groupPlan is what is left to do once planGroups has added the new members.
+type groupPlan struct {
+	attach []group
+	// emptying takes the last members from groups, once others serve instead.
+	emptying steps.List
+}
+
+func (s *session) planGroups(ctx context.Context, attached []group) (plan groupPlan, err error) {
+	s.attached = attached
+	ours := slices.DeleteFunc(slices.Clone(attached), func(g group) bool { return g.name != s.group() && !s.config.has(featureSkipGroups) })
+	if s.zones, err = s.backendZones(ctx, zonesOf(ours)); err != nil {
+		return plan, err
 	}
-	s.zones = s.backendZones(ctx, wanted)
 	if s.config.has(featureSkipGroups) {
-		return s.existingGroups(ctx)
+		if plan.attach, err = s.existingGroups(ctx); err == nil && len(plan.attach) == 0 && len(s.vms) > 0 {
+			err = providers.NeedsAdmin(fmt.Errorf("%w, because %s is set and the nodes' zones have no instance group whose name begins with %s", errNoBackends, featureSkipGroups, s.group()))
+		}
+		return plan, err
 	}
-	var groups []group
+	if s.writing && s.rule != nil {
+		s.memory.setZones(s.service.UID, zonesOf(ours))
+	}
 	for _, zone := range s.zones {
-		if err := s.planGroup(ctx, zone, wanted[zone]); err != nil {
-			return nil, err
+		if err := s.planGroup(ctx, zone, &plan); err != nil {
+			return plan, err
 		}
-		groups = append(groups, group{zone, s.group()})
 	}
+	s.requireUnlessRestoring(s.checkGroupsServe)
+	plan.emptying.Add("", "", "", func(context.Context) error {
+		s.memory.setZones(s.service.UID, s.zones)
+		return nil
+	})
+	left := zonesOf(attached)
 	if s.interrupted() {
-		if oldZones, err = s.zonesOfRegion(ctx); err != nil {
-			return nil, err
-		}
+		left, err = s.zonesOfRegion(ctx)
 	}
-	for _, zone := range sets.List(sets.New(oldZones...).Delete(s.zones...).Delete("")) {
+	for _, zone := range sets.List(sets.New(left...).Delete(s.zones...)) {
 		s.leave(groupIn(zone))
 	}
-	return groups, nil
+	return plan, err
 }
 
-func (s *session) planGroup(ctx context.Context, zone string, want []vm) error {
+func (s *session) planGroup(ctx context.Context, zone string, plan *groupPlan) error {
 	if err := s.claim(ctx, groupIn(zone)); err != nil {
 		return err
 	}
+	plan.attach = append(plan.attach, group{zone, s.group()})
 	have, exists, err := s.groupMembers(ctx, zone)
 	if err != nil {
 		return err
 	}
+	put(&s.groupSizes, zone, len(have))
 	apply := func(ctx context.Context) error {
-		return s.sharing.exclusively(ctx, groupIn(zone), func() error { return s.syncGroup(ctx, zone) })
+		return s.sharing.exclusively(ctx, groupIn(zone), func() error { return s.syncGroup(ctx, zone, false) })
 	}
-	if change := s.compareMembers(gcespec.Internal, have, want); !exists {
-		s.steps.Add(providers.Add, s.groupResource(zone), summarise(want), apply)
-	} else if change.any() {
+	change := s.compareGroup(have, s.groupVMs[zone])
+	switch {
+	case !exists:
+		s.needsMarker = true
+		s.steps.Add(providers.Add, s.groupResource(zone), summarise(s.groupVMs[zone]), apply)
+	case change.any() && len(change.target) > 0:
 		s.steps.Add(providers.Modify, s.groupResource(zone), change.String(), apply)
+	}
+	if len(change.remove) == 0 || change.staying() > 0 {
+		return nil
+	}
+	// If VMs are to be added, this has work only when all of them are refused.
+	action := providers.Modify
+	if len(change.target) > 0 || s.othersDependOn(zone, s.groupVMs) {
+		action = ""
+	}
+	plan.emptying.Add(action, s.groupResource(zone), change.String(), func(ctx context.Context) error { return s.refreshGroup(ctx, zone, true) })
+	return nil
+}
+
+// checkGroupsServe fails if the call has nodes and the groups have taken none of them.
+func (s *session) checkGroupsServe() error {
+	if len(s.vms) > 0 && len(s.accepted(gcespec.Internal, s.vms)) == 0 && !s.config.has(featureSkipGroups) {
+		return s.noneAccepted()
 	}
 	return nil
 }
 
-func (s *session) groupMembers(ctx context.Context, zone string) (members []vm, exists bool, err error) {
-	call := s.api.InstanceGroups.ListInstances(s.project, zone, s.group(), &compute.InstanceGroupsListInstancesRequest{InstanceState: "ALL"})
-	var links []string
-	err = list(ctx, s.client, "instanceGroups.listInstances", call, func(page *compute.InstanceGroupsListInstances) string {
-		for _, item := range page.Items {
-			links = append(links, item.Instance)
-		}
-		return page.NextPageToken
-	})
-	if isNotFound(err) {
-		return nil, false, nil
-	}
-	return vmsOfLinks(links), err == nil, err
-}
-
-// syncGroup needs the group's lock. It works out what is wanted only now, since
-// an answer from before the wait could evict a node that has joined meanwhile.
-func (s *session) syncGroup(ctx context.Context, zone string) error {
-	s.memory.forgetGroup(zone)
-	wanted, err := s.wantedMembers(ctx)
-	if err != nil {
-		return err
-	}
-	have, exists, err := s.groupMembers(ctx, zone)
-	if err == nil && !exists {
-		err = write(ctx, s, "instanceGroups.insert", s.api.InstanceGroups.Insert(s.project, zone, &compute.InstanceGroup{Name: s.group()}))
-	}
-	if err != nil {
-		return err
-	}
-	err = s.changeMembers(s.compareMembers(gcespec.Internal, have, wanted[zone]), memberCalls{
-		scheme: gcespec.Internal,
-		batch:  maxVMsPerGroupChange,
-		add: func(vms []*compute.InstanceReference) error {
-			request := &compute.InstanceGroupsAddInstancesRequest{Instances: vms}
-			return write(ctx, s, "instanceGroups.addInstances", s.api.InstanceGroups.AddInstances(s.project, zone, s.group(), request))
-		},
-		remove: func(vms []*compute.InstanceReference) error {
-			request := &compute.InstanceGroupsRemoveInstancesRequest{Instances: vms}
-			return write(ctx, s, "instanceGroups.removeInstances", s.api.InstanceGroups.RemoveInstances(s.project, zone, s.group(), request))
-		},
-	})
-	if err == nil {
-		s.memory.setGroup(zone, s.accepted(gcespec.Internal, wanted[zone]))
-	}
-	return err
-}
-
-// refreshGroup makes no call if another Service has already made the change.
-func (s *session) refreshGroup(ctx context.Context, zone string, want []vm) error {
-	want = s.accepted(gcespec.Internal, want)
-	return s.sharing.exclusively(ctx, groupIn(zone), func() error {
-		if s.memory.groupHolds(zone, want) {
-			return nil
-		}
-		return s.syncGroup(ctx, zone)
+// groupsAreEmpty says that every attached group is known to hold no VM.
+func (s *session) groupsAreEmpty() bool {
+	return len(s.vms) > 0 && len(s.attached) > 0 && !slices.ContainsFunc(s.attached, func(g group) bool {
+		size, known := s.groupSizes[g.zone]
+		return !known || size > 0 || g.name != s.group()
 	})
 }
 
-// leaveGroup needs the group's lock. If the group must stay, the nodes that only
-// this Service wanted go.
-func (s *session) leaveGroup(ctx context.Context, zone string, claimed bool) error {
-	found, err := find(ctx, s.client, "instanceGroups.get", s.api.InstanceGroups.Get(s.project, zone, s.group()))
-	if found == nil {
-		return err
-	}
-	if !claimed {
-		s.memory.forgetGroup(zone)
-		if err := remove(ctx, s, "instanceGroups.delete", s.api.InstanceGroups.Delete(s.project, zone, s.group())); !isInUse(err) {
-			return err
+func (s *session) warnOfGroupLimits(ctx context.Context) {
+	total := 0
+	for _, zone := range s.zones {
+		members := s.groupVMs[zone]
+		if total += len(members); len(members) < maxVMsInGroup {
+			continue
+		}
+		beyond := slices.DeleteFunc(slices.Clone(s.vms), func(member vm) bool {
+			return member.zone != zone || compareVMs(member, members[len(members)-1]) <= 0
+		})
+		if len(beyond) > 0 {
+			warnOfNodes(ctx, fmt.Sprintf("only the first %d nodes of zone %s, by name, are backends: an instance group holds no more", maxVMsInGroup, zone), s.nodeNames(beyond)...)
 		}
 	}
-	subnet, err := s.clusterSubnet(ctx)
-	if err != nil {
-		return err
+	if total > maxInternalBackends {
+		warnOfNodes(ctx, fmt.Sprintf("the instance groups hold more than %[1]d VMs, and Google sends an internal load balancer's traffic to %[1]d at most: "+
+			"label nodes with %s to choose which", maxInternalBackends, v1.LabelNodeExcludeBalancers))
 	}
-	s.nodeSubnet = lastPart(subnet.path)
-	// If no Service of ours wants the zone, its users are another controller's.
-	if wanted, err := s.wantedMembers(ctx); err != nil || len(wanted[zone]) == 0 {
-		return err
-	}
-	return s.syncGroup(ctx, zone)
 }
 
 // existingGroups finds the groups that something else manages.

@@ -14,11 +14,15 @@ import (
 func (s *session) planInternal(ctx context.Context) error {
 	name := s.backendName()
 	rules := s.compareRules([]*compute.ForwardingRule{s.internalRule(name)}, "")
-	s.planRuleLabels(rules.kept)
+	s.planGlobalAccess(rules.kept)
 	if len(rules.missing) > 0 {
+		s.planFinalizer()
 		if err := s.planHold(ctx, rules.missing); err != nil {
 			return err
 		}
+	}
+	if err := s.planFirewall(ctx, s.wantedTrafficFirewall()); err != nil {
+		return err
 	}
 	// The check goes before the groups, because deletion takes it as the sign of them.
 	if err := s.planCheck(ctx); err != nil {
@@ -28,31 +32,31 @@ func (s *session) planInternal(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	groups, err := s.planGroups(ctx, append(zonesOfBackend(backend), zonesOfBackend(previous)...))
+	groups, err := s.planGroups(ctx, append(groupsOfBackend(backend), groupsOfBackend(previous)...))
 	if err != nil {
 		return err
 	}
 	s.leaveInternal(name, backend, previous)
-	labelled := s.planLeavingLabel()
 	// A backend service cannot change its protocol while a rule refers to it.
 	if backend != nil && backend.Protocol != s.backendProtocol() {
+		if err := s.checkSoleUser(ctx, "backendServices", name); err != nil {
+			return err
+		}
 		s.planRuleRemovals(rules.stale)
-		s.planBackend(name, backend, groups)
+		s.planBackend(name, backend, groups.attach)
 	} else {
-		s.planBackend(name, backend, groups)
+		s.planBackend(name, backend, groups.attach)
 		s.planRuleRemovals(rules.stale)
 	}
 	s.planRuleAdditions(rules.missing)
-	if err := s.planFirewall(ctx, s.wantedTrafficFirewall()); err != nil {
-		return err
-	}
+	s.addFirewallSteps(afterRules)
+	s.planRuleLabels(rules)
+	s.require(s.checkGroupsServe)
+	s.steps = append(s.steps, groups.emptying...)
+	s.addFirewallSteps(afterMembers)
 	if err := s.planLeftovers(ctx); err != nil {
 		return err
 	}
-	if labelled {
-		s.planLeavingLabelRemoval()
-	}
-	s.planRelease()
 	s.planAnnotations("", name)
 	return nil
 }

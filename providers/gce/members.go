@@ -2,7 +2,6 @@ package gce
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,15 +41,17 @@ func (s *session) compareMembers(scheme gcespec.Scheme, have, want []vm) (c memb
 
 func (c memberChange) any() bool { return len(c.add)+len(c.remove) > 0 }
 
-// result gives the members after the change, given which VMs were refused.
-func (c memberChange) result(refused map[vm]string) []vm {
-	if len(refused) == 0 {
+// staying counts the members that are still wanted.
+func (c memberChange) staying() int { return len(c.target) - len(c.add) }
+
+// result gives the wanted VMs that are members once the additions have been tried.
+func (s *session) result(scheme gcespec.Scheme, c memberChange) []vm {
+	joined := s.accepted(scheme, c.add)
+	if len(joined) == len(c.add) {
 		return c.target
 	}
-	return slices.DeleteFunc(slices.Clone(c.target), func(member vm) bool {
-		_, isRefused := refused[member]
-		return isRefused && slices.Contains(c.add, member)
-	})
+	failed := sets.New(c.add...).Delete(joined...)
+	return slices.DeleteFunc(slices.Clone(c.target), failed.Has)
 }
 
 func (c memberChange) String() string {
@@ -82,26 +83,6 @@ func someOf(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-// accepted leaves out the VMs that were refused a short while ago.
-func (s *session) accepted(scheme gcespec.Scheme, vms []vm) []vm {
-	refused := s.memory.refused(scheme, s.now())
-	if len(refused) == 0 {
-		return vms
-	}
-	return slices.DeleteFunc(slices.Clone(vms), func(member vm) bool { return refused[member] != "" })
-}
-
-func (s *session) warnOfRefusals(ctx context.Context) {
-	refused := s.memory.refused(s.spec.Scheme, s.now())
-	if len(refused) == 0 {
-		return
-	}
-	left := slices.DeleteFunc(slices.Clone(s.vms), func(member vm) bool { return refused[member] == "" })
-	if len(left) > 0 {
-		warn(ctx, fmt.Sprintf("Compute Engine refused %s as backends, which get no traffic: %s", summarise(left), refused[left[0]]))
-	}
-}
-
 func (s *session) references(vms []vm) []*compute.InstanceReference {
 	references := make([]*compute.InstanceReference, len(vms))
 	for i, member := range vms {
@@ -111,63 +92,101 @@ func (s *session) references(vms []vm) []*compute.InstanceReference {
 }
 
 type memberCalls struct {
-	scheme      gcespec.Scheme
-	batch       int
+	scheme gcespec.Scheme
+	batch  int
+	// mayEmpty lets the last members go.
+	mayEmpty    bool
 	add, remove func([]*compute.InstanceReference) error
 }
 
-// changeMembers adds before it removes. One bad VM fails a whole request, so
-// such a request is halved until the VM stands alone and the others are through.
+// changeMembers adds before it removes, and keeps the old members if no wanted
+// VM is left to serve.
 func (s *session) changeMembers(change memberChange, calls memberCalls) error {
-	var tryAgain error
-	serving := len(change.target)
-	notReady := func(err error) bool {
-		if !matches(err, (*apiError).notReady) {
-			return false
-		}
-		tryAgain = cmp.Or(tryAgain, err)
-		return true
-	}
-	for batch := range slices.Chunk(change.add, calls.batch) {
-		err := s.bisect(batch, calls.add, func(member vm, err error) {
-			if matches(err, func(e *apiError) bool { return e.is("memberAlreadyExists") }) {
-				return
+	least, others := s.memory.bySuspicion(calls.scheme, change.add)
+	for _, vms := range [][]vm{least, others} {
+		for batch := range slices.Chunk(vms, calls.batch) {
+			if err := s.addMembers(batch, calls); err != nil {
+				return err
 			}
-			if serving--; !notReady(err) {
-				s.memory.refuse(refusalKey{calls.scheme, member}, err.Error(), s.now())
+		}
+	}
+	if !calls.mayEmpty && len(s.result(calls.scheme, change)) == 0 {
+		return nil
+	}
+	for batch := range slices.Chunk(change.remove, calls.batch) {
+		err := s.bisect(batch, calls.remove, func(_ vm, err error) {
+			// Any other complaint about one VM means that it is no member any more.
+			if matches(err, (*apiError).notReady) {
+				s.notReady, s.oldMembersStay = cmp.Or(s.notReady, err), true
 			}
 		})
 		if err != nil {
 			return err
 		}
 	}
-	if serving == 0 && tryAgain != nil {
-		return tryAgain
+	return nil
+}
+
+// samples is how many VMs of a refused request are tried alone before the rest
+// are taken to be refused as well.
+const samples = 8
+
+// addMembers gets the good VMs through, although one bad VM fails a whole request.
+func (s *session) addMembers(vms []vm, calls memberCalls) error {
+	err := calls.add(s.references(vms))
+	if !blamesVM(err) {
+		return err
 	}
-	for batch := range slices.Chunk(change.remove, calls.batch) {
-		// Any other complaint about one VM means that it is no member any more.
-		if err := s.bisect(batch, calls.remove, func(_ vm, err error) { notReady(err) }); err != nil {
+	culprit := func(member vm, err error) { s.noteRefusal(calls.scheme, member, err, 1) }
+	if len(vms) <= samples {
+		return s.split(vms, err, calls.add, culprit)
+	}
+	rest := slices.Clone(vms)
+	for i := samples - 1; i >= 0; i-- {
+		at := i * (len(vms) - 1) / (samples - 1)
+		rest = slices.Delete(rest, at, at+1)
+		if err = calls.add(s.references(vms[at : at+1])); err == nil || isMemberAlready(err) {
+			return s.bisect(rest, calls.add, culprit)
+		}
+		if !blamesVM(err) {
 			return err
 		}
+		culprit(vms[at], err)
 	}
-	if tryAgain != nil {
-		return stragglerError{tryAgain}
+	for _, member := range rest {
+		s.noteRefusal(calls.scheme, member, err, 0)
 	}
 	return nil
 }
 
-// stragglerError says that some VMs are not ready, while the others can serve.
-type stragglerError struct{ error }
+func isMemberAlready(err error) bool {
+	return matches(err, func(e *apiError) bool { return e.is("memberAlreadyExists") })
+}
 
-func (e stragglerError) Unwrap() error { return e.error }
+func (s *session) noteRefusal(scheme gcespec.Scheme, member vm, err error, tries int) {
+	switch {
+	case isMemberAlready(err):
+	case matches(err, (*apiError).notReady):
+		s.notReady = cmp.Or(s.notReady, err)
+		put(&s.unreadyVMs, member, true)
+	default:
+		otherSubnet := matches(err, func(e *apiError) bool { return e.is("wrongSubnetwork") })
+		s.memory.refuse(refusalKey{scheme, member}, refusal{reason: err.Error(), tries: tries, otherSubnet: otherSubnet}, s.now())
+	}
+}
 
+// bisect halves a request that fails because of a VM, until that VM stands alone.
 func (s *session) bisect(vms []vm, send func([]*compute.InstanceReference) error, culprit func(vm, error)) error {
 	err := send(s.references(vms))
-	switch {
-	case !blamesVM(err):
+	if !blamesVM(err) {
 		return err
-	case len(vms) == 1:
-		culprit(vms[0], err)
+	}
+	return s.split(vms, err, send, culprit)
+}
+
+func (s *session) split(vms []vm, refusal error, send func([]*compute.InstanceReference) error, culprit func(vm, error)) error {
+	if len(vms) == 1 {
+		culprit(vms[0], refusal)
 		return nil
 	}
 	if err := s.bisect(vms[:len(vms)/2], send, culprit); err != nil {

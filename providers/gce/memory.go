@@ -2,6 +2,7 @@ package gce
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -11,9 +12,6 @@ import (
 	"github.com/ballast/ballast/internal/spec/gcespec"
 )
 
-// refusalLife is how long a VM that Compute Engine refused is left out.
-const refusalLife = 10 * time.Minute
-
 // memory holds what earlier calls learnt. Losing it loses no load balancer.
 type memory struct {
 	mu       sync.Mutex
@@ -21,6 +19,10 @@ type memory struct {
 	refusals map[refusalKey]refusal
 	// groups holds, for each zone, the members last written or confirmed.
 	groups map[string][]vm
+	// zones holds the zones of each internal load balancer's groups, joined by
+	// spaces, and zoneSets counts the load balancers with each such value.
+	zones    map[types.UID]string
+	zoneSets map[string]int
 	// lastMembers lets the many pools with equal members share one slice.
 	lastMembers []vm
 }
@@ -29,16 +31,22 @@ type memory struct {
 type record struct {
 	// applied is nil unless the last call succeeded.
 	applied *applied
-	// unfinished is a change whose end the last call did not see.
-	unfinished *compute.Operation
+	// unfinished are the changes whose end no call has seen.
+	unfinished []*compute.Operation
+	// holdUntil is when the address may go that was kept because of ruleMayVanish.
+	holdUntil time.Time
+	// stopped and foreign stand in for a read that fails: traffic had stopped, or
+	// the load balancer had another owner.
+	stopped, foreign bool
 	// leaving are the shared resources that a failed edit has yet to let go of.
 	leaving []shared
 }
 
 // applied is what an update needs in order to make no read.
 type applied struct {
-	spec    gcespec.Spec
-	tags    []string
+	spec gcespec.Spec
+	tags []string
+	// members are the pool's, or the VMs that an internal load balancer wanted.
 	members []vm
 	zones   []string
 }
@@ -59,7 +67,7 @@ func (m *memory) peek(uid types.UID) record {
 }
 
 func (m *memory) keep(uid types.UID, r record) {
-	if r.applied == nil && r.unfinished == nil && len(r.leaving) == 0 {
+	if r.applied == nil && len(r.unfinished)+len(r.leaving) == 0 && r.holdUntil.IsZero() && !r.stopped && !r.foreign {
 		return
 	}
 	m.mu.Lock()
@@ -73,11 +81,45 @@ func (m *memory) keep(uid types.UID, r record) {
 	put(&m.records, uid, r)
 }
 
-func (m *memory) groupHolds(zone string, members []vm) bool {
+func (m *memory) group(zone string) (members []vm, known bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	known, ok := m.groups[zone]
-	return ok && slices.Equal(known, members)
+	members, known = m.groups[zone]
+	return members, known
+}
+
+func (m *memory) groupHolds(zone string, members []vm) bool {
+	held, known := m.group(zone)
+	return known && slices.Equal(held, members)
+}
+
+// setZones takes nil for a load balancer that uses no group.
+func (m *memory) setZones(uid types.UID, zones []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if old, known := m.zones[uid]; known {
+		if m.zoneSets[old]--; m.zoneSets[old] == 0 {
+			delete(m.zoneSets, old)
+		}
+		delete(m.zones, uid)
+	}
+	if set := strings.Join(zones, " "); set != "" {
+		put(&m.zones, uid, set)
+		put(&m.zoneSets, set, m.zoneSets[set]+1)
+	}
+}
+
+// othersZones returns each distinct set of zones that another load balancer has.
+// A region has few zones, so there are few sets however many Services there are.
+func (m *memory) othersZones(uid types.UID) (zones [][]string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for set, count := range m.zoneSets {
+		if count > 1 || m.zones[uid] != set {
+			zones = append(zones, strings.Fields(set))
+		}
+	}
+	return zones
 }
 
 func (m *memory) setGroup(zone string, members []vm) {
@@ -90,38 +132,6 @@ func (m *memory) forgetGroup(zone string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.groups, zone)
-}
-
-// A VM that a group refuses may still join a pool.
-type refusalKey struct {
-	scheme gcespec.Scheme
-	vm     vm
-}
-
-type refusal struct {
-	reason string
-	until  time.Time
-}
-
-func (m *memory) refuse(key refusalKey, reason string, now time.Time) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	put(&m.refusals, key, refusal{reason, now.Add(refusalLife)})
-}
-
-// refused returns the reason for each VM that is being left out.
-func (m *memory) refused(scheme gcespec.Scheme, now time.Time) map[vm]string {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	var reasons map[vm]string
-	for key, refusal := range m.refusals {
-		if !now.Before(refusal.until) {
-			delete(m.refusals, key)
-		} else if key.scheme == scheme {
-			put(&reasons, key.vm, refusal.reason)
-		}
-	}
-	return reasons
 }
 
 func put[Key comparable, Value any](m *map[Key]Value, key Key, value Value) {

@@ -27,6 +27,10 @@ func nameForUID(uid types.UID) string {
 // secondRuleName is Ballast's own: the rule for an external Service's other protocol.
 func (n names) secondRuleName() string { return n.name + "-2" }
 
+// standbyPoolName and markerName are Ballast's own too, and exist only during a change.
+func (n names) standbyPoolName() string { return n.name + "-standby" }
+func (n names) markerName() string      { return n.name + markerSuffix }
+
 func (n names) trafficFirewall() string { return "k8s-fw-" + n.name }
 func (n names) denyFirewall() string    { return n.trafficFirewall() + "-deny" }
 func (n names) sharedCheck() string     { return "k8s-" + n.cluster + "-node" }
@@ -72,6 +76,13 @@ const serviceNameKey = "kubernetes.io/service-name"
 
 // Descriptions are compared as text by cloud-provider-gcp, spaces included.
 func describe(name string) string { return fmt.Sprintf(`{%q:%q}`, serviceNameKey, name) }
+
+// holdField tells an address that Ballast made from one that cloud-provider-gcp left behind.
+const holdField = "ballast.dev/hold"
+
+func (n names) describeWith(field string) string {
+	return fmt.Sprintf(`{%q:%q,%q:"true"}`, serviceNameKey, n.serviceName, field)
+}
 
 func (n names) describeFirewall(ip string) string {
 	return fmt.Sprintf(`{%q:%q, "kubernetes.io/service-ip":%q}`, serviceNameKey, n.serviceName, ip)

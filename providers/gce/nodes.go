@@ -3,6 +3,7 @@ package gce
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -10,9 +11,10 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/gcespec"
+	"github.com/ballast/ballast/providers"
 )
 
 const subnetLabel = "cloud.google.com/gke-node-pool-subnet"
@@ -54,27 +56,75 @@ func zoneLabel(node *v1.Node) string {
 	return cmp.Or(node.Labels[v1.LabelTopologyZone], node.Labels[v1.LabelFailureDomainBetaZone])
 }
 
-// resolveBackends finds the VMs and the firewall tags of the Service's nodes.
-func (s *session) resolveBackends(ctx context.Context, nodes []*v1.Node) error {
+// resolveBackends finds the VMs of the Service's nodes, and the tags that the
+// firewalls need. With last, it may take the groups' members from memory.
+func (s *session) resolveBackends(ctx context.Context, nodes []*v1.Node, last *applied) (err error) {
 	vms, skipped, err := s.vmsOf(ctx, s.spec.Scheme, nodes)
 	if err != nil {
 		return err
 	}
+	var reasons []string
 	for _, why := range slices.Sorted(maps.Keys(skipped)) {
-		warn(ctx, fmt.Sprintf("these nodes get no traffic, because %s: %s", why, someOf(skipped[why])))
+		reasons = append(reasons, why+": "+someOf(skipped[why]))
+		warnOfNodes(ctx, "these nodes get no traffic, because "+why+": "+someOf(skipped[why]), skipped[why]...)
 	}
-	s.nodes, s.vms, s.tags = nodes, vms, s.config.NodeTags
-	if len(s.tags) == 0 {
-		s.tags, err = s.deriveTags(ctx)
+	if len(nodes) > 0 && len(vms) == 0 {
+		if len(skipped[s.outsideRegion()]) == len(nodes) {
+			return s.wrongRegionError()
+		}
+		return providers.NeedsAdmin(fmt.Errorf("%w, because %s", errNoBackends, strings.Join(reasons, "; ")))
+	}
+	s.nodes, s.vms = nodes, vms
+	if len(s.accepted(s.spec.Scheme, vms)) == 0 {
+		// With nothing to serve, no refusal is worth remembering.
+		s.memory.pardon(s.spec.Scheme, vms, func(refusal) bool { return true })
+	}
+	if s.spec.Scheme == gcespec.Internal {
+		if s.groupVMs = s.rememberedMembers(last); s.groupVMs == nil {
+			if s.groupVMs, err = s.wantedMembers(ctx); err != nil {
+				return err
+			}
+		}
+		// Every member of a group gets traffic, whichever Service wanted it.
+		vms = slices.Concat(slices.Collect(maps.Values(s.groupVMs))...)
+	}
+	if s.tags, err = s.tagsOf(ctx, vms); len(s.tags.untagged) > 0 {
+		warnOfNodes(ctx, "the firewalls may not cover these VMs, which have no network tag that begins their name; set node-tags in gce.conf: "+someOf(slices.Sorted(slices.Values(s.tags.untagged))))
 	}
 	return err
+}
+
+var (
+	errNoBackends  = errors.New("no node can be a backend")
+	errWrongRegion = errors.New("every node is outside region")
+)
+
+// wrongRegion returns an error if all the nodes are VMs of other regions.
+func (s *session) wrongRegion(nodes []*v1.Node) error {
+	if len(nodes) == 0 || slices.ContainsFunc(nodes, func(node *v1.Node) bool {
+		_, zone, _, ok := parseProviderID(node.Spec.ProviderID)
+		return !ok || regionOf(zone) == s.region
+	}) {
+		return nil
+	}
+	return s.wrongRegionError()
+}
+
+func (s *session) outsideRegion() string { return "they are outside region " + s.region }
+
+func (s *session) wrongRegionError() error {
+	return providers.NeedsAdmin(fmt.Errorf("%w %s: set local-zone in gce.conf to a zone of the nodes", errWrongRegion, s.region))
+}
+
+func warnOfNodes(ctx context.Context, message string, refused ...string) {
+	extension.WarnAboutBackends(ctx, providers.Warning{Message: message}, refused...)
 }
 
 // vmsOf returns the VMs that can be backends, sorted, and the other nodes by reason.
 func (s *session) vmsOf(ctx context.Context, scheme gcespec.Scheme, nodes []*v1.Node) (vms []vm, skipped map[string][]string, err error) {
 	var unplaced []vm
 	for _, node := range nodes {
-		if node.Spec.ProviderID == "" {
+		if _, _, _, ok := parseProviderID(node.Spec.ProviderID); !ok {
 			unplaced = append(unplaced, vm{name: hostName(node.Name), node: node.UID})
 		}
 	}
@@ -97,7 +147,8 @@ func (s *session) vmsOf(ctx context.Context, scheme gcespec.Scheme, nodes []*v1.
 
 func (s *session) vmOf(scheme gcespec.Scheme, node *v1.Node, known map[vm][]instance) (member vm, whyNot string) {
 	_, zone, name, ok := parseProviderID(node.Spec.ProviderID)
-	if node.Spec.ProviderID == "" {
+	// A distribution such as k3s gives its nodes provider IDs of its own.
+	if !ok {
 		name = hostName(node.Name)
 		zone, ok = s.pickZone(s.environment, node, known[vm{name: name, node: node.UID}])
 	}
@@ -105,9 +156,7 @@ func (s *session) vmOf(scheme gcespec.Scheme, node *v1.Node, known map[vm][]inst
 	case !ok:
 		return vm{}, "no Compute Engine VM was found for them"
 	case regionOf(zone) != s.region:
-		return vm{}, "they are outside region " + s.region
-	case scheme == gcespec.Internal && zoneLabel(node) == "":
-		return vm{}, "they have no zone label"
+		return vm{}, s.outsideRegion()
 	case scheme == gcespec.Internal && s.inOtherSubnet(node):
 		return vm{}, "an instance group takes VMs of the cluster's subnet only"
 	}
@@ -117,27 +166,4 @@ func (s *session) vmOf(scheme gcespec.Scheme, node *v1.Node, known map[vm][]inst
 func (s *session) inOtherSubnet(node *v1.Node) bool {
 	subnet := node.Labels[subnetLabel]
 	return subnet != "" && s.nodeSubnet != "" && subnet != s.nodeSubnet
-}
-
-// deriveTags takes from each VM the longest tag that begins its name.
-func (s *session) deriveTags(ctx context.Context) ([]string, error) {
-	known, err := s.lookUp(ctx, s.vms)
-	if err != nil {
-		return nil, err
-	}
-	tags := sets.New[string]()
-	var untagged []string
-	for _, member := range s.vms {
-		for _, found := range known[member] {
-			if found.tag == "" {
-				untagged = append(untagged, member.name)
-			} else {
-				tags.Insert(found.tag)
-			}
-		}
-	}
-	if len(untagged) > 0 {
-		warn(ctx, "the firewalls may not cover these VMs, which have no network tag that begins their name; set node-tags in gce.conf: "+someOf(untagged))
-	}
-	return sets.List(tags), nil
 }

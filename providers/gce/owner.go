@@ -2,22 +2,14 @@ package gce
 
 import (
 	"cmp"
-	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
-	"sync/atomic"
 
 	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/ownership"
 	"github.com/ballast/ballast/internal/spec/gcespec"
-	"github.com/ballast/ballast/providers"
 )
 
 // Of a load balancer's parts only rules and addresses take labels. They speak
@@ -27,91 +19,42 @@ const (
 	namespaceLabel = "ballast-service-namespace"
 	nameLabel      = "ballast-service-name"
 	uidLabel       = "ballast-service-uid"
+	clusterLabel   = "ballast-cluster-uid"
 )
 
-func (s *session) ownerLabels() map[string]string {
-	return map[string]string{
-		ownerLabel:     s.host.Owner,
-		namespaceLabel: s.service.Namespace,
-		nameLabel:      s.service.Name,
-		uidLabel:       string(s.service.UID),
-	}
-}
-
 func (s *session) marked(labels map[string]string) bool {
-	return s.host.Owner != "" && labels[ownerLabel] == s.host.Owner
+	return s.marks.Owner != "" && labels[ownerLabel] == s.marks.Owner
 }
 
 func (s *session) foreign(labels map[string]string) bool {
-	return errors.Is(ownership.Check("", labels[ownerLabel], s.host.Owner), ownership.ErrForeign)
+	return errors.Is(ownership.Check("", labels[ownerLabel], s.marks.Owner), ownership.ErrForeign)
 }
 
 func (s *session) checkOwner() error {
 	for _, rule := range s.rules() {
-		if err := ownership.Check(ruleResource(rule.Name), rule.Labels[ownerLabel], s.host.Owner); err != nil {
+		if err := ownership.Check(ruleResource(rule.Name), rule.Labels[ownerLabel], s.marks.Owner); err != nil {
+			return err
+		}
+	}
+	if s.marker != nil {
+		if err := ownership.Check(s.markerResource(), s.marker.labels[ownerLabel], s.marks.Owner); err != nil {
 			return err
 		}
 	}
 	if s.address != nil {
-		return ownership.Check("address "+s.name, s.address.Labels[ownerLabel], s.host.Owner)
-	}
-	return nil
-}
-
-// needsLabels is false once the role has turned out to forbid them.
-func (s *session) needsLabels(denied *atomic.Bool, labels map[string]string) bool {
-	if s.host.Owner == "" || denied.Load() {
-		return false
-	}
-	for key, value := range s.ownerLabels() {
-		if labels[key] != value {
-			return true
-		}
-	}
-	return false
-}
-
-// labelling is how one resource gets its labels, which an insert cannot carry.
-type labelling struct {
-	resource string
-	denied   *atomic.Bool
-	get      func() (labels map[string]string, fingerprint string, err error)
-	set      func(*compute.RegionSetLabelsRequest) error
-	// inherited are the labels of the resource that this one replaces.
-	inherited map[string]string
-}
-
-func (s *session) label(l labelling) error {
-	return untilFresh(func() error {
-		now, fingerprint, err := l.get()
-		if err != nil || !s.needsLabels(l.denied, now) {
-			return err
-		}
-		if err := ownership.Check(l.resource, now[ownerLabel], s.host.Owner); err != nil {
-			return err
-		}
-		labels := map[string]string{}
-		for _, more := range []map[string]string{l.inherited, now, s.ownerLabels()} {
-			maps.Copy(labels, more)
-		}
-		return orWithoutLabels(l.denied, l.set(&compute.RegionSetLabelsRequest{Labels: labels, LabelFingerprint: fingerprint}))
-	})
-}
-
-// orWithoutLabels says once that the role forbids labels, and goes on.
-func orWithoutLabels(denied *atomic.Bool, err error) error {
-	if !isDenied(err) {
-		return err
-	}
-	if !denied.Swap(true) {
-		klog.InfoS("Going on without ownership labels, so orphans may not be found; restart after granting the permission", "err", err)
+		return ownership.Check("address "+s.name, s.address.Labels[ownerLabel], s.marks.Owner)
 	}
 	return nil
 }
 
 // madeByIngressGCE recognises its rules, which may have the load balancer's name.
-func madeByIngressGCE(rule *compute.ForwardingRule) bool {
-	return rule.BackendService != "" && schemeOf(rule.LoadBalancingScheme) == gcespec.External || describesIngressGCE(rule.Description)
+// A rule with our labels is ours, wherever someone has pointed it.
+func (s *session) madeByIngressGCE(rule *compute.ForwardingRule) bool {
+	return !s.marked(rule.Labels) && (onExternalBackendService(rule) || describesIngressGCE(rule.Description))
+}
+
+func onExternalBackendService(rule *compute.ForwardingRule) bool {
+	return rule.BackendService != "" && !isInternalRule(rule)
 }
 
 func describesIngressGCE(description string) bool {
@@ -130,8 +73,11 @@ func (s *session) servedElsewhere() bool {
 	scheme, _ := gcespec.SchemeOf(s.service)
 	scheme = cmp.Or(scheme, gcespec.External)
 	switch {
-	case s.rule != nil && madeByIngressGCE(s.rule):
+	case s.rule != nil && s.madeByIngressGCE(s.rule):
 		return true
+	case s.rule != nil && onExternalBackendService(s.rule):
+		// Our rule was pointed there by hand, which is drift unless the Service was handed over too.
+		return gcespec.ClaimedByIngressGCE(s.service, scheme)
 	case s.rule != nil && (s.marked(s.rule.Labels) || schemeOf(s.rule.LoadBalancingScheme) == gcespec.Internal):
 		return false
 	case s.address != nil && s.marked(s.address.Labels):
@@ -141,39 +87,4 @@ func (s *session) servedElsewhere() bool {
 		return gcespec.ClaimedByIngressGCE(s.service, scheme) && !gcespec.Inherited(s.service)
 	}
 	return s.leftToIngressGCE(s.service, scheme)
-}
-
-func (p *provider) ListLoadBalancers(ctx context.Context, _ string) ([]providers.Owned, error) {
-	if p.host.Owner == "" {
-		return nil, fmt.Errorf("the controller has no owner ID: %w", errors.ErrUnsupported)
-	}
-	e, err := p.locate(ctx)
-	if err != nil {
-		return nil, err
-	}
-	found := map[providers.Owned]bool{}
-	note := func(name string, labels map[string]string) {
-		owned := providers.Owned{Namespace: labels[namespaceLabel], Name: labels[nameLabel], UID: types.UID(labels[uidLabel])}
-		// Labels that were copied to a resource of another name prove nothing.
-		if labels[ownerLabel] == p.host.Owner && owned.UID != "" && strings.HasPrefix(name, nameForUID(owned.UID)) {
-			found[owned] = true
-		}
-	}
-	filter := fmt.Sprintf("labels.%s = %q", ownerLabel, p.host.Owner)
-	err = list(ctx, e.client, "forwardingRules.list", e.api.ForwardingRules.List(e.project, e.region).Filter(filter), func(page *compute.ForwardingRuleList) string {
-		for _, rule := range page.Items {
-			note(rule.Name, rule.Labels)
-		}
-		return page.NextPageToken
-	})
-	if err == nil {
-		err = e.listAddresses(ctx, filter, func(address *compute.Address) { note(address.Name, address.Labels) })
-	}
-	if isDenied(err) {
-		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return slices.SortedFunc(maps.Keys(found), func(a, b providers.Owned) int { return cmp.Compare(a.UID, b.UID) }), nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"sync/atomic"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -14,6 +13,7 @@ import (
 	cloudprovider "k8s.io/cloud-provider"
 	"k8s.io/utils/ptr"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/gcespec"
 	"github.com/ballast/ballast/providers"
 )
@@ -28,7 +28,7 @@ func init() {
 
 type provider struct {
 	config  config
-	host    providers.Host
+	link    extension.Link
 	builder cloudprovider.ControllerClientBuilder
 
 	// firstPause is the shortest wait before a resend; now is the clock.
@@ -44,8 +44,7 @@ type provider struct {
 	memory  memory
 	sharing sharing
 	vmIndex vmIndex
-
-	ruleLabelsDenied, addressLabelsDenied atomic.Bool
+	denials denials
 }
 
 var _ interface {
@@ -57,6 +56,8 @@ var _ interface {
 	providers.Lister
 	providers.NodeSelector
 	providers.Successor
+	extension.Connector
+	extension.Lister
 } = (*provider)(nil)
 
 // newProvider makes no call: what must be looked up is, on first use.
@@ -72,7 +73,9 @@ func (p *provider) Initialize(builder cloudprovider.ControllerClientBuilder, _ <
 	p.builder = builder
 }
 
-func (p *provider) Attach(host providers.Host) { p.host = host }
+func (p *provider) Attach(host providers.Host) { p.link.Host = host }
+
+func (p *provider) Connect(controller extension.Controller) { p.link.Controller = controller }
 
 func (p *provider) LoadBalancer() (cloudprovider.LoadBalancer, bool) { return p, true }
 func (p *provider) InstancesV2() (cloudprovider.InstancesV2, bool)   { return p, true }
@@ -117,7 +120,13 @@ func (p *provider) GetLoadBalancer(ctx context.Context, _ string, service *v1.Se
 	case rule == nil && gcespec.HasFinalizer(service):
 		// An interrupted deletion may have left the other parts.
 		return &v1.LoadBalancerStatus{}, true, nil
-	case rule == nil || madeByIngressGCE(rule) || s.foreign(rule.Labels):
+	case rule == nil:
+		marker, err := s.getMarker(ctx)
+		if marker == nil || s.foreign(marker.labels) {
+			return nil, false, err
+		}
+		return &v1.LoadBalancerStatus{}, true, nil
+	case s.madeByIngressGCE(rule) || s.foreign(rule.Labels):
 		return nil, false, nil
 	}
 	return statusOf(rule.IPAddress), true, nil
@@ -133,9 +142,9 @@ func (p *provider) PlanLoadBalancer(ctx context.Context, _ string, service *v1.S
 		return nil, err
 	}
 	if err := s.plan(ctx, nodes); err != nil {
-		return nil, err
+		return nil, s.withTrafficState(err)
 	}
-	return s.steps.Plan(), nil
+	return s.changes(), nil
 }
 
 func (p *provider) EnsureLoadBalancer(ctx context.Context, _ string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
@@ -143,8 +152,8 @@ func (p *provider) EnsureLoadBalancer(ctx context.Context, _ string, service *v1
 	if err != nil {
 		return nil, err
 	}
-	defer s.end()
-	if err := s.ensure(ctx, nodes); err != nil {
+	defer s.end(ctx)
+	if err := s.withTrafficState(s.ensure(ctx, nodes)); err != nil {
 		return nil, err
 	}
 	return statusOf(s.ip), nil
@@ -155,11 +164,11 @@ func (p *provider) UpdateLoadBalancer(ctx context.Context, _ string, service *v1
 	if err != nil {
 		return err
 	}
-	defer s.end()
+	defer s.end(ctx)
 	if done, err := s.updateFromMemory(ctx, nodes); done || err != nil {
-		return err
+		return s.withTrafficState(err)
 	}
-	return s.ensureOrFollow(ctx, nodes)
+	return s.withTrafficState(s.ensureOrFollow(ctx, nodes))
 }
 
 func (p *provider) EnsureLoadBalancerDeleted(ctx context.Context, _ string, service *v1.Service) error {
@@ -167,7 +176,7 @@ func (p *provider) EnsureLoadBalancerDeleted(ctx context.Context, _ string, serv
 	if err != nil {
 		return err
 	}
-	defer s.end()
+	defer s.end(ctx)
 	if err := s.planDeletion(ctx); err != nil {
 		return err
 	}
@@ -175,5 +184,6 @@ func (p *provider) EnsureLoadBalancerDeleted(ctx context.Context, _ string, serv
 		return fmt.Errorf("deleting load balancer %s: %w", s.name, err)
 	}
 	s.record = record{}
+	s.memory.setZones(service.UID, nil)
 	return nil
 }

@@ -29,7 +29,10 @@ import (
 func TestMain(m *testing.M) {
 	// The tests make much garbage and keep little.
 	debug.SetGCPercent(800)
-	metadata := httptest.NewServer(fakegce.Metadata)
+	metadata := httptest.NewUnstartedServer(fakegce.Metadata)
+	// An idle connection would stop the clock of a test in simulated time.
+	metadata.Config.SetKeepAlivesEnabled(false)
+	metadata.Start()
 	os.Setenv("GCE_METADATA_HOST", strings.TrimPrefix(metadata.URL, "http://"))
 	m.Run()
 	metadata.Close()

@@ -6,8 +6,8 @@ import (
 
 	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
-	cloudprovider "k8s.io/cloud-provider"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/gcespec"
 	"github.com/ballast/ballast/internal/steps"
 	"github.com/ballast/ballast/providers"
@@ -19,27 +19,58 @@ type session struct {
 	*environment
 	names
 	service *v1.Service
+	marks   extension.Marks
 	// writing is false for a plan, which claims nothing and keeps no record.
 	writing bool
 	record  record
 	claimed []shared
+	// commands holds, by firewall, what the administrator of a shared VPC must run.
+	commands map[string]string
+	// mustRecreate says that Compute Engine has refused to make an edit in place.
+	mustRecreate bool
 
+	attempt
+}
+
+// attempt is one reading of the cloud, with the steps that follow from it.
+type attempt struct {
 	// What is wanted.
 	spec  gcespec.Spec
 	nodes []*v1.Node
 	vms   []vm
-	tags  []string
+	// groupVMs holds, by zone, the VMs that any user of the instance groups wants.
+	groupVMs map[string][]vm
+	tags     nodeTags
 
 	// What was found under the load balancer's name. Each may be nil.
 	rule, secondRule *compute.ForwardingRule
 	address          *compute.Address
+	marker           *marker
 	deny             *compute.Firewall
+	// firewalls holds those that have been read, as the writes since have left them.
+	firewalls map[string]*compute.Firewall
+
+	// attached are the groups of the backend service that serves now.
+	attached []group
+	// groupSizes counts the members of the groups that have been read, by zone.
+	groupSizes map[string]int
 
 	frontend
+	traffic
 	steps steps.List
+	// firewallSteps wait for their place among the steps.
+	firewallSteps [stageCount]steps.List
+	needsMarker   bool
+
 	// members and zones are the pool's and the backend service's once the steps are made.
 	members []vm
 	zones   []string
+	// notReady is the error for the VMs in unreadyVMs. It is reported at the end,
+	// since the steps after it may bring a forwarding rule back.
+	notReady   error
+	unreadyVMs map[vm]bool
+	// oldMembersStay says that VMs which are no longer wanted still serve.
+	oldMembersStay bool
 }
 
 func (p *provider) newSession(ctx context.Context, service *v1.Service) (*session, error) {
@@ -48,7 +79,7 @@ func (p *provider) newSession(ctx context.Context, service *v1.Service) (*sessio
 		return nil, err
 	}
 	return &session{
-		provider: p, environment: env, service: service,
+		provider: p, environment: env, service: service, marks: p.link.Marks(),
 		names:  names{name: nameForUID(service.UID), serviceName: service.Namespace + "/" + service.Name},
 		record: p.memory.peek(service.UID),
 	}, nil
@@ -56,124 +87,68 @@ func (p *provider) newSession(ctx context.Context, service *v1.Service) (*sessio
 
 // beginWriting is the only way to a write. The caller must end the session.
 func (p *provider) beginWriting(ctx context.Context, service *v1.Service) (*session, error) {
-	if p.host.DryRun {
+	if p.link.Host.DryRun {
 		return nil, errDryRun
 	}
 	s, err := p.newSession(ctx, service)
 	if err != nil {
 		return nil, err
 	}
-	// A change that is still running would make anything read now untrue.
-	if operation := s.record.unfinished; operation != nil {
-		if _, err := s.await(ctx, operation); err != nil && !isNotFound(err) {
-			return nil, err
-		}
-	}
 	s.writing, s.record = true, p.memory.take(service.UID)
-	s.record.unfinished = nil
 	return s, nil
 }
 
-func (s *session) end() {
+func (s *session) end(ctx context.Context) {
+	s.warnOfCommands(ctx)
 	s.sharing.release(s.claimed)
 	s.memory.keep(s.service.UID, s.record)
 }
 
-func (s *session) ensure(ctx context.Context, nodes []*v1.Node) error {
+// errPlanAgain ends an attempt whose edit in place was refused.
+var errPlanAgain = errors.New("the edit could not be made in place")
+
+// maxAttempts lets each of the three ways to edit in place be refused once.
+const maxAttempts = 4
+
+func (s *session) ensure(ctx context.Context, nodes []*v1.Node) (err error) {
 	s.record.applied = nil
-	if err := s.plan(ctx, nodes); err != nil {
+	for range maxAttempts {
+		s.attempt = attempt{}
+		if err = s.plan(ctx, nodes); err == nil {
+			err = s.apply(ctx)
+		}
+		if !errors.Is(err, errPlanAgain) {
+			break
+		}
+	}
+	s.warnOfBackends(ctx)
+	if err != nil {
+		s.releaseUnpublished(ctx, err)
 		return err
 	}
-	if err := s.apply(ctx); err != nil {
-		return err
-	}
-	s.warnOfRefusals(ctx)
-	s.record = record{applied: &applied{spec: s.spec, tags: s.tags, members: s.members, zones: s.zones}}
+	s.record = record{holdUntil: s.record.holdUntil, applied: s.applied()}
 	return nil
 }
 
-// apply reports a VM that is not ready only at the end, since the steps after it
-// may bring a forwarding rule back or close a firewall.
-func (s *session) apply(ctx context.Context) (straggler error) {
+func (s *session) apply(ctx context.Context) error {
+	if err := s.steps.Apply(ctx); err != nil {
+		return err
+	}
+	return s.notReady
+}
+
+// require adds a step that changes nothing, and stops the rest if check fails.
+func (s *session) require(check func() error) {
+	s.steps.Add("", "", "", func(context.Context) error { return check() })
+}
+
+func (s *session) changes() (plan providers.Plan) {
 	for _, step := range s.steps {
-		err := step.Apply(ctx)
-		if _, ok := errors.AsType[stragglerError](err); ok {
-			straggler = err
-		} else if err != nil {
-			return err
+		if step.Action != "" {
+			plan = append(plan, step.Change)
 		}
 	}
-	return straggler
-}
-
-// plan parses and observes, and leaves in s.steps what would make the cloud match.
-func (s *session) plan(ctx context.Context, nodes []*v1.Node) error {
-	if err := s.observeFrontend(ctx); err != nil {
-		return err
-	}
-	if s.servedElsewhere() {
-		return cloudprovider.ImplementedElsewhere
-	}
-	if err := s.checkOwner(); err != nil {
-		return err
-	}
-	if err := s.parse(ctx); err != nil {
-		return err
-	}
-	if err := s.chooseIP(ctx); err != nil {
-		return err
-	}
-	if err := s.resolveBackends(ctx, nodes); err != nil {
-		return err
-	}
-	if err := s.planClusterID(ctx); err != nil {
-		return err
-	}
-	if s.spec.Scheme == gcespec.Internal {
-		return s.planInternal(ctx)
-	}
-	return s.planExternal(ctx)
-}
-
-func (s *session) observeFrontend(ctx context.Context) (err error) {
-	if s.rule, err = s.getRule(ctx, s.name); err != nil {
-		return err
-	}
-	if s.rule == nil || s.rule.Target != "" {
-		if s.secondRule, err = s.getRule(ctx, s.secondRuleName()); err != nil {
-			return err
-		}
-	}
-	s.address, err = s.getAddress(ctx)
-	return err
-}
-
-func (s *session) parse(ctx context.Context) error {
-	var existing gcespec.Existing
-	if live := s.livePlace(); live != nil {
-		existing.Scheme = live.scheme
-	}
-	if s.rule != nil {
-		existing.GlobalAccess = s.rule.AllowGlobalAccess
-		existing.ShareBackend = lastPart(s.rule.BackendService) != s.name
-	}
-	spec, warnings, err := gcespec.Parse(s.service, existing)
-	for _, message := range warnings {
-		warn(ctx, message)
-	}
-	s.spec = spec
-	return err
-}
-
-// planClusterID learns the ID, which only a sync may create.
-func (s *session) planClusterID(ctx context.Context) (err error) {
-	s.cluster, err = s.readClusterID(ctx, s.writing)
-	if errors.Is(err, errNoClusterID) {
-		s.cluster = "new-cluster-id"
-		s.steps.Add(providers.Add, idResource, "the cluster's ID", nil)
-		return nil
-	}
-	return err
+	return plan
 }
 
 func warn(ctx context.Context, message string) {

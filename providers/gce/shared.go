@@ -35,6 +35,9 @@ type sharing struct {
 	locks  keylock.Locks[shared]
 	mu     sync.Mutex
 	claims map[shared]int
+	// removals are held while a resource is being removed. A claim waits for
+	// these alone, and so not for another Service's slow change.
+	removals keylock.Locks[shared]
 }
 
 func (h *sharing) release(claimed []shared) {
@@ -69,13 +72,16 @@ func (s *session) claim(ctx context.Context, resource shared) error {
 	if !s.writing {
 		return nil
 	}
-	return s.sharing.exclusively(ctx, resource, func() error {
-		s.sharing.mu.Lock()
-		defer s.sharing.mu.Unlock()
-		put(&s.sharing.claims, resource, s.sharing.claims[resource]+1)
-		s.claimed = append(s.claimed, resource)
-		return nil
-	})
+	unlock, err := s.sharing.removals.Lock(ctx, resource)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	s.sharing.mu.Lock()
+	defer s.sharing.mu.Unlock()
+	put(&s.sharing.claims, resource, s.sharing.claims[resource]+1)
+	s.claimed = append(s.claimed, resource)
+	return nil
 }
 
 // leave notes that the load balancer stops using a resource.
@@ -108,11 +114,7 @@ func (s *session) planLeaving() {
 	byKind := func(a, b shared) int { return cmp.Compare(a.kind, b.kind) }
 	for _, resource := range slices.SortedStableFunc(slices.Values(s.record.leaving), byKind) {
 		s.steps.Add(providers.Remove, s.titleOf(resource), "unless another load balancer uses it", func(ctx context.Context) error {
-			err := s.sharing.exclusively(ctx, resource, func() error { return s.removeShared(ctx, resource) })
-			if isInUse(err) {
-				return nil
-			}
-			return err
+			return s.sharing.exclusively(ctx, resource, func() error { return s.removeShared(ctx, resource) })
 		})
 	}
 }
@@ -128,16 +130,32 @@ func (s *session) titleOf(resource shared) string {
 	}
 }
 
+// removeShared needs the resource's lock.
 func (s *session) removeShared(ctx context.Context, resource shared) error {
-	claimed := s.sharing.isClaimed(resource)
-	switch {
-	case resource.kind == sharedGroup:
-		return s.leaveGroup(ctx, resource.name, claimed)
-	case claimed:
-		return nil
-	case resource.kind == sharedBackend:
-		return s.removeSharedBackend(ctx, resource.name)
-	default:
-		return s.removeSharedCheck(ctx, resource.scheme)
+	if resource.kind == sharedGroup {
+		return s.leaveGroup(ctx, resource.name)
 	}
+	_, err := s.removeUnlessUsed(ctx, resource, func() error {
+		if resource.kind == sharedBackend {
+			return s.removeSharedBackend(ctx, resource.name)
+		}
+		return s.removeSharedCheck(ctx, resource.scheme)
+	})
+	return err
+}
+
+// removeUnlessUsed reports whether a running sync or a load balancer still uses the resource.
+func (s *session) removeUnlessUsed(ctx context.Context, resource shared, remove func() error) (used bool, err error) {
+	unlock, err := s.sharing.removals.Lock(ctx, resource)
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	if s.sharing.isClaimed(resource) {
+		return true, nil
+	}
+	if err := remove(); !isInUse(err) {
+		return false, err
+	}
+	return true, nil
 }

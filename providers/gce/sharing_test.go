@@ -145,7 +145,7 @@ func TestNodesThatCannotBeBackends(t *testing.T) {
 	r.wantSettled(r.create(1))
 	r.wantSettled(r.create(2, internal))
 	same(t, "the pool", r.Members(poolPath), []string{"node-4", "node-5", "node-6"})
-	same(t, "the group", r.Members(groupPath(fakegce.ZoneA)), []string{"node-4"})
+	same(t, "the group", r.Members(groupPath(fakegce.ZoneA)), []string{"node-4", "node-5"})
 	r.wantWarning("outside region us-central1: node-7")
 }
 
@@ -288,17 +288,20 @@ func TestACrashInAnEditThatKeepsTheRuleLeavesNothingShared(t *testing.T) {
 		r := newQuickRig(t, "node-tags = node", "subnetwork-name = "+fakegce.Subnet)
 		service := r.create(1, internal)
 		local(service)
-		r.want(service, r.nodes[:2])
+		r.nodes = r.nodes[:2]
+		r.want(service, r.nodes)
+		r.connect()
 		stop := r.CrashAt(crashAt, true)
 		_ = r.ensure(service)
 		struck = stop()
 		r.restart(testOwner)
+		r.connect()
 		r.must(r.ensure(service))
 		same(t, "the plan afterwards", r.plan(service), nil)
 		return r.Resources(), struck
 	}
 	clean, _ := run(math.MaxInt)
-	for _, gone := range []string{"k8s-c1d-node", fakegce.ZoneB, leavingLabel} {
+	for _, gone := range []string{"k8s-c1d-node", fakegce.ZoneB, markerSuffix} {
 		if strings.Contains(strings.Join(clean, "\n"), gone) {
 			t.Fatalf("%s is left in %v", gone, clean)
 		}

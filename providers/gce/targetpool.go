@@ -1,8 +1,8 @@
 package gce
 
 import (
-	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	compute "google.golang.org/api/compute/v1"
@@ -16,10 +16,10 @@ const (
 	maxVMsPerPoolChange = 1000
 )
 
-func (s *session) poolResource() string { return "target pool " + s.name }
+func poolResource(name string) string { return "target pool " + name }
 
-func (s *session) getPool(ctx context.Context) (*compute.TargetPool, error) {
-	return find(ctx, s.client, "targetPools.get", s.api.TargetPools.Get(s.project, s.region, s.name))
+func (s *session) getPool(ctx context.Context, name string) (*compute.TargetPool, error) {
+	return find(ctx, s.client, "targetPools.get", s.api.TargetPools.Get(s.project, s.region, name))
 }
 
 func checkOfPool(pool *compute.TargetPool) string {
@@ -33,35 +33,19 @@ func (s *session) affinity() string {
 	return "NONE"
 }
 
-// poolDifferences gives the reasons to replace the pool, which cannot be edited.
-func (s *session) poolDifferences(pool *compute.TargetPool) (d differences) {
-	if pool == nil {
-		return nil
-	}
-	// Old pools report no affinity, whichever they have.
-	d.compare("affinity", cmp.Or(pool.SessionAffinity, s.affinity()), s.affinity())
-	// They may also have no node check, or one named after an earlier cluster ID.
-	// That serves policy Cluster, and is not worth an outage.
-	check := checkOfPool(pool)
-	isNodeCheck := strings.HasPrefix(check, "k8s-") && strings.HasSuffix(check, "-node")
-	if s.spec.Local || check != "" && !isNodeCheck {
-		d.compare("health check", check, s.wantedCheck().name)
-	}
-	return d
-}
-
 // planNewPool takes the reason, if there is one, for which an old pool must go first.
 func (s *session) planNewPool(replace string) {
 	if replace != "" {
-		s.steps.Add(providers.Remove, s.poolResource(), replace, s.removePool)
+		s.planPoolRemovalByName(s.name, replace)
 	}
-	s.steps.Add(providers.Add, s.poolResource(), summarise(s.vms), s.createPool)
+	s.steps.Add(providers.Add, poolResource(s.name), summarise(s.vms), func(ctx context.Context) error { return s.createPool(ctx, s.name) })
+	s.requireUnlessRestoring(s.checkPoolServes)
 }
 
-func (s *session) createPool(ctx context.Context) error {
+func (s *session) createPool(ctx context.Context, name string) error {
 	insert := func(members []vm) error {
 		pool := &compute.TargetPool{
-			Name:            s.name,
+			Name:            name,
 			Description:     describe(s.serviceName),
 			SessionAffinity: s.affinity(),
 			HealthChecks:    []string{s.global("httpHealthChecks", s.wantedCheck().name)},
@@ -80,42 +64,71 @@ func (s *session) createPool(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return s.changePool(ctx, s.compareMembers(gcespec.External, first, s.vms))
+	return s.changePool(ctx, name, s.compareMembers(gcespec.External, first, s.vms))
 }
 
-func (s *session) planPoolMembers(have []vm) {
+func (s *session) planPoolMembers(name string, have []vm) {
 	change := s.compareMembers(gcespec.External, have, s.vms)
-	s.members = change.result(nil)
+	s.members = change.target
+	s.noBackends = s.noBackends || len(have) == 0 && len(s.vms) > 0 && s.rulesPointTo(name)
 	if change.any() {
-		s.steps.Add(providers.Modify, s.poolResource(), change.String(), func(ctx context.Context) error { return s.changePool(ctx, change) })
+		s.steps.Add(providers.Modify, poolResource(name), change.String(), func(ctx context.Context) error { return s.changePool(ctx, name, change) })
 	}
 }
 
-func (s *session) changePool(ctx context.Context, change memberChange) error {
+func (s *session) rulesPointTo(pool string) bool {
+	return slices.ContainsFunc(s.liveRules, func(rule *compute.ForwardingRule) bool { return lastPart(rule.Target) == pool })
+}
+
+func (s *session) changePool(ctx context.Context, name string, change memberChange) error {
 	err := s.changeMembers(change, memberCalls{
-		scheme: gcespec.External,
-		batch:  maxVMsPerPoolChange,
+		scheme:   gcespec.External,
+		batch:    maxVMsPerPoolChange,
+		mayEmpty: len(s.vms) == 0,
 		add: func(vms []*compute.InstanceReference) error {
 			request := &compute.TargetPoolsAddInstanceRequest{Instances: vms}
-			return write(ctx, s, "targetPools.addInstance", s.api.TargetPools.AddInstance(s.project, s.region, s.name, request))
+			return write(ctx, s, "targetPools.addInstance", s.api.TargetPools.AddInstance(s.project, s.region, name, request))
 		},
 		remove: func(vms []*compute.InstanceReference) error {
 			request := &compute.TargetPoolsRemoveInstanceRequest{Instances: vms}
-			return write(ctx, s, "targetPools.removeInstance", s.api.TargetPools.RemoveInstance(s.project, s.region, s.name, request))
+			return write(ctx, s, "targetPools.removeInstance", s.api.TargetPools.RemoveInstance(s.project, s.region, name, request))
 		},
 	})
-	s.members = change.result(s.memory.refused(gcespec.External, s.now()))
-	return err
+	if err != nil {
+		return err
+	}
+	s.members = s.result(gcespec.External, change)
+	// A pool that the rules wait for, or are on, is their only one.
+	if len(s.vms) > 0 && (len(s.liveRules) == 0 || s.noBackends) {
+		s.noBackends = len(s.members)+len(change.remove) == 0
+	}
+	return nil
+}
+
+// checkPoolServes fails if the call has nodes and none of them is in the pool.
+func (s *session) checkPoolServes() error {
+	if len(s.vms) > 0 && len(s.members) == 0 {
+		return s.noneAccepted()
+	}
+	return nil
 }
 
 func (s *session) planPoolRemoval(ctx context.Context) (found bool, err error) {
-	pool, err := s.getPool(ctx)
-	if pool != nil {
-		s.steps.Add(providers.Remove, s.poolResource(), "", s.removePool)
+	for _, name := range []string{s.name, s.standbyPoolName()} {
+		pool, err := s.getPool(ctx, name)
+		if err != nil {
+			return false, err
+		}
+		if pool != nil {
+			found = true
+			s.planPoolRemovalByName(name, "")
+		}
 	}
-	return pool != nil, err
+	return found, nil
 }
 
-func (s *session) removePool(ctx context.Context) error {
-	return remove(ctx, s, "targetPools.delete", s.api.TargetPools.Delete(s.project, s.region, s.name))
+func (s *session) planPoolRemovalByName(name, why string) {
+	s.steps.Add(providers.Remove, poolResource(name), why, func(ctx context.Context) error {
+		return remove(ctx, s, "targetPools.delete", s.api.TargetPools.Delete(s.project, s.region, name))
+	})
 }

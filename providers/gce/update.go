@@ -3,14 +3,22 @@ package gce
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
+	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/spec/gcespec"
 )
+
+func (s *session) applied() *applied {
+	if s.scheme == gcespec.Internal {
+		return &applied{spec: s.spec, tags: s.tags.targets, members: s.vms, zones: s.zones}
+	}
+	return &applied{spec: s.spec, tags: s.tags.targets, members: s.members}
+}
 
 // updateFromMemory changes the backends without reading the load balancer. It is
 // not done when nothing is remembered, or when firewalls or zones must change too.
@@ -24,23 +32,50 @@ func (s *session) updateFromMemory(ctx context.Context, nodes []*v1.Node) (done 
 	if err := s.chooseSubnet(ctx); err != nil {
 		return false, err
 	}
-	if err := s.resolveBackends(ctx, nodes); err != nil {
+	if err := s.resolveBackends(ctx, nodes, last); err != nil {
 		return false, err
 	}
-	if !sets.New(last.tags...).HasAll(s.tags...) || len(last.tags) == 0 {
+	if len(last.tags) == 0 || len(s.tags.targets) > 0 && !slices.Equal(last.tags, s.tags.targets) {
 		return false, nil
 	}
 	if s.scheme == gcespec.Internal {
 		done, err = s.updateGroups(ctx, last)
-	} else {
-		done, err = true, s.changePool(ctx, s.compareMembers(gcespec.External, last.members, s.vms))
+	} else if done, err = true, s.changePool(ctx, s.name, s.compareMembers(gcespec.External, last.members, s.vms)); err == nil {
+		err = s.checkPoolServes()
 	}
-	if !done || err != nil {
+	if !done && err == nil {
+		return false, nil
+	}
+	s.warnOfBackends(ctx)
+	if err = cmp.Or(err, s.notReady); err != nil {
 		return false, err
 	}
-	s.warnOfRefusals(ctx)
-	s.record.applied = &applied{spec: last.spec, tags: last.tags, members: s.members, zones: last.zones}
+	s.tags.targets = last.tags
+	s.record.applied = s.applied()
 	return true, nil
+}
+
+// rememberedMembers returns the groups' members if they already reflect this
+// Service's change, as they do for all but the first Service after a node changes.
+func (s *session) rememberedMembers(last *applied) map[string][]vm {
+	if last == nil {
+		return nil
+	}
+	byZone, members := map[string][]vm{}, sets.New[vm]()
+	for _, zone := range last.zones {
+		held, known := s.memory.group(zone)
+		if !known {
+			return nil
+		}
+		if len(held) > 0 {
+			byZone[zone] = held
+			members.Insert(held...)
+		}
+	}
+	if !members.HasAll(s.vms...) || slices.ContainsFunc(last.members, members.Delete(s.vms...).Has) {
+		return nil
+	}
+	return byZone
 }
 
 func (s *session) updateGroups(ctx context.Context, last *applied) (done bool, err error) {
@@ -50,12 +85,28 @@ func (s *session) updateGroups(ctx context.Context, last *applied) (done bool, e
 	if s.cluster, err = s.readClusterID(ctx, false); err != nil {
 		return false, err
 	}
-	wanted, err := s.wantedMembers(ctx)
-	if err != nil || !slices.Equal(s.backendZones(ctx, wanted), last.zones) {
+	if s.zones, err = s.backendZones(ctx, last.zones); err != nil || !slices.Equal(s.zones, last.zones) {
 		return false, err
 	}
-	for _, zone := range last.zones {
-		if err := s.refreshGroup(ctx, zone, wanted[zone]); err != nil {
+	var emptying []string
+	for _, zone := range s.zones {
+		s.attached = append(s.attached, group{zone, s.group()})
+	}
+	for _, zone := range s.zones {
+		if len(s.groupVMs[zone]) > 0 {
+			if err := s.refreshGroup(ctx, zone, false); err != nil {
+				return false, err
+			}
+		}
+		if len(s.accepted(gcespec.Internal, s.groupVMs[zone])) == 0 {
+			emptying = append(emptying, zone)
+		}
+	}
+	if err := s.checkGroupsServe(); err != nil {
+		return false, err
+	}
+	for _, zone := range emptying {
+		if err := s.refreshGroup(ctx, zone, true); err != nil {
 			return false, err
 		}
 	}
@@ -66,34 +117,57 @@ func (s *session) updateGroups(ctx context.Context, last *applied) (done bool, e
 // which may last until every node that the load balancer knows is gone.
 func (s *session) ensureOrFollow(ctx context.Context, nodes []*v1.Node) error {
 	refusal := s.ensure(ctx, nodes)
-	class := errclass.Of(refusal)
-	lasting := class == errclass.Permanent || class == errclass.NeedsAdmin
-	if !lasting || s.record.unfinished != nil || s.rule == nil || s.servedElsewhere() || s.checkOwner() != nil {
+	if !isLasting(refusal) || errors.Is(refusal, errNoBackends) || len(s.record.unfinished) > 0 ||
+		len(s.liveRules) == 0 || s.servedElsewhere() || s.checkOwner() != nil {
 		return refusal
 	}
-	s.steps = nil
-	if err := s.planBackendsAlone(ctx, nodes); err != nil {
+	// The failed sync may have changed the rules.
+	s.attempt = attempt{}
+	if err := s.observeFrontend(ctx); err != nil || len(s.rules()) == 0 {
+		return cmp.Or(err, refusal)
+	}
+	if err := s.planBackendsAlone(ctx, nodes, s.rules()[0]); err != nil {
 		return err
 	}
+	defer s.warnOfBackends(ctx)
 	return cmp.Or(s.apply(ctx), refusal)
 }
 
 // planBackendsAlone goes by the rule that there is, and not by the Service.
-func (s *session) planBackendsAlone(ctx context.Context, nodes []*v1.Node) error {
-	s.scheme = schemeOf(s.rule.LoadBalancingScheme)
+func (s *session) planBackendsAlone(ctx context.Context, nodes []*v1.Node, rule *compute.ForwardingRule) (err error) {
+	s.scheme = schemeOf(rule.LoadBalancingScheme)
 	s.spec = gcespec.Spec{Scheme: s.scheme}
 	if err := s.chooseSubnet(ctx); err != nil {
 		return err
 	}
-	if err := s.resolveBackends(ctx, nodes); err != nil {
+	if err := s.resolveBackends(ctx, nodes, nil); err != nil {
 		return err
 	}
-	if s.scheme == gcespec.Internal {
-		return s.planGroupsAlone(ctx, lastPart(s.rule.BackendService))
+	if s.cluster, err = s.readClusterID(ctx, false); err != nil {
+		return err
 	}
-	pool, err := s.getPool(ctx)
+	for _, name := range []string{s.trafficFirewall(), s.ownCheckFirewall(s.scheme), s.sharedCheckFirewall(s.scheme), s.denyFirewall()} {
+		if err := s.planFirewall(ctx, firewall{name: name, follows: true, shared: name == s.sharedCheckFirewall(s.scheme)}); err != nil {
+			return err
+		}
+	}
+	if s.scheme == gcespec.Internal {
+		err = s.planGroupsAlone(ctx, lastPart(rule.BackendService))
+	} else if rule.Target != "" {
+		err = s.planPoolAlone(ctx, lastPart(rule.Target))
+	}
+	s.addFirewallSteps(afterMembers)
+	return err
+}
+
+func (s *session) planPoolAlone(ctx context.Context, name string) error {
+	if name != s.standbyPoolName() {
+		name = s.name
+	}
+	pool, err := s.getPool(ctx, name)
 	if pool != nil {
-		s.planPoolMembers(vmsOfLinks(pool.Instances))
+		s.planPoolMembers(name, vmsOfLinks(pool.Instances))
+		s.require(s.checkPoolServes)
 	}
 	return err
 }

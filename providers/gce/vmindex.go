@@ -12,6 +12,8 @@ import (
 
 	compute "google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/keylock"
 )
 
 const (
@@ -22,13 +24,19 @@ const (
 )
 
 // instance is what load balancers need to know of a VM.
-type instance struct{ zone, tag string }
+type instance struct {
+	zone, subnet string
+	// tag is the longest of allTags that begins the VM's name.
+	tag     string
+	allTags []string
+}
 
 // vmIndex shares look-ups by name between Services.
 type vmIndex struct {
-	// mu is held during a search, so that Services that sync at once make one.
-	mu      sync.Mutex
-	entries map[vm]indexEntry
+	// searching is held during a search, so that Services that sync at once make one.
+	searching keylock.Locks[string]
+	mu        sync.Mutex
+	entries   map[vm]indexEntry
 }
 
 type indexEntry struct {
@@ -36,47 +44,71 @@ type indexEntry struct {
 	until     time.Time
 }
 
-// lookUp returns the instances that each VM may be: one at most, if it has a zone.
-func (s *session) lookUp(ctx context.Context, vms []vm) (map[vm][]instance, error) {
-	if len(vms) == 0 {
-		return nil, nil
-	}
-	index, now := &s.vmIndex, s.now()
+// take copies into known what the index has of the VMs, and returns the others.
+func (index *vmIndex) take(vms []vm, now time.Time, known map[vm][]instance) (unknown []vm) {
 	index.mu.Lock()
 	defer index.mu.Unlock()
-	known, unknown := make(map[vm][]instance, len(vms)), map[string][]vm{}
 	for _, member := range vms {
 		if entry := index.entries[member]; now.Before(entry.until) {
 			known[member] = entry.instances
 		} else {
-			unknown[member.zone] = append(unknown[member.zone], member)
+			unknown = append(unknown, member)
 		}
 	}
-	if len(unknown) > 0 {
-		maps.DeleteFunc(index.entries, func(_ vm, entry indexEntry) bool { return !now.Before(entry.until) })
+	return unknown
+}
+
+func (index *vmIndex) add(vms []vm, found map[string][]*compute.Instance, now time.Time) {
+	index.mu.Lock()
+	defer index.mu.Unlock()
+	maps.DeleteFunc(index.entries, func(_ vm, entry indexEntry) bool { return !now.Before(entry.until) })
+	for _, member := range vms {
+		entry := indexEntry{until: now.Add(missingLife)}
+		for _, match := range found[member.name] {
+			entry = indexEntry{append(entry.instances, instanceOf(match)), now.Add(foundLife)}
+		}
+		put(&index.entries, member, entry)
 	}
-	for _, zone := range slices.Sorted(maps.Keys(unknown)) {
-		for batch := range slices.Chunk(unknown[zone], namesPerSearch) {
-			found, err := s.search(ctx, zone, namesOf(batch))
-			if err != nil {
+}
+
+// lookUp returns the instances that each VM may be: one at most, if it has a zone.
+func (s *session) lookUp(ctx context.Context, vms []vm) (map[vm][]instance, error) {
+	known, byZone := make(map[vm][]instance, len(vms)), map[string][]vm{}
+	for _, member := range s.vmIndex.take(vms, s.now(), known) {
+		byZone[member.zone] = append(byZone[member.zone], member)
+	}
+	for _, zone := range slices.Sorted(maps.Keys(byZone)) {
+		for batch := range slices.Chunk(byZone[zone], namesPerSearch) {
+			if err := s.lookUpBatch(ctx, zone, batch, known); err != nil {
 				return nil, err
-			}
-			for _, member := range batch {
-				entry := indexEntry{until: now.Add(missingLife)}
-				for _, match := range found[member.name] {
-					entry = indexEntry{append(entry.instances, instanceOf(match)), now.Add(foundLife)}
-				}
-				put(&index.entries, member, entry)
-				known[member] = entry.instances
 			}
 		}
 	}
 	return known, nil
 }
 
+func (s *session) lookUpBatch(ctx context.Context, zone string, batch []vm, known map[vm][]instance) error {
+	index := &s.vmIndex
+	defer lockBriefly(ctx, &index.searching, zone+"/"+batch[0].name)()
+	now := s.now()
+	if batch = index.take(batch, now, known); len(batch) == 0 {
+		return nil
+	}
+	found, err := s.search(ctx, zone, namesOf(batch))
+	if err == nil {
+		index.add(batch, found, now)
+		index.take(batch, now, known)
+	}
+	return err
+}
+
 func instanceOf(found *compute.Instance) instance {
 	result := instance{zone: lastPart(found.Zone)}
+	if len(found.NetworkInterfaces) > 0 {
+		result.subnet = lastPart(found.NetworkInterfaces[0].Subnetwork)
+	}
 	if found.Tags != nil {
+		result.allTags = found.Tags.Items
 		for _, tag := range found.Tags.Items {
 			if strings.HasPrefix(found.Name, tag) && len(tag) > len(result.tag) {
 				result.tag = tag

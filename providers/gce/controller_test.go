@@ -1,0 +1,124 @@
+package gce
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	compute "google.golang.org/api/compute/v1"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/internal/fakegce"
+)
+
+// testController is Ballast's own controller, as far as the provider sees it.
+// The cluster's Nodes are the rig's.
+type testController struct {
+	*rig
+	clusterUID string
+	poolCalls  atomic.Int64
+}
+
+// connect must be called again after a restart.
+func (r *rig) connect() *testController {
+	c := &testController{rig: r}
+	r.p.Connect(c)
+	return c
+}
+
+func (c *testController) Marks() extension.Marks {
+	return extension.Marks{Owner: c.p.link.Host.Owner, ClusterUID: c.clusterUID}
+}
+
+func (*testController) RetryNow(types.NamespacedName) {}
+func (c *testController) AllNodes() []*v1.Node        { return c.nodes }
+
+func (c *testController) PoolNodes(pool *extension.Pool, except types.UID) []*v1.Node {
+	c.poolCalls.Add(1)
+	return extension.Link{Host: c.p.link.Host}.PoolNodes(pool, except)
+}
+
+var bothKinds = map[string]edit{"external": unchanged, "internal": internal}
+
+// forBothKinds runs a test for an external and an internal load balancer.
+func forBothKinds(t *testing.T, test func(t *testing.T, r *rig, kind edit)) {
+	for name, kind := range bothKinds {
+		t.Run(name, func(t *testing.T) { test(t, newQuickRig(t), kind) })
+	}
+}
+
+func alsoPort(protocol v1.Protocol, port int32) edit {
+	return func(s *v1.Service) {
+		s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Protocol: protocol, Port: port})
+	}
+}
+
+var alsoHTTPS = alsoPort(v1.ProtocolTCP, 443)
+
+func onlyFrom(ranges ...string) edit {
+	return func(s *v1.Service) { s.Spec.LoadBalancerSourceRanges = ranges }
+}
+
+var someClient = netip.MustParseAddr("127.9.0.1")
+
+func (r *rig) servesPort80(service *v1.Service) bool {
+	return r.Serves(service, someClient, v1.ProtocolTCP, 80)
+}
+
+// neverDark fails the test if any write from now on stops port 80.
+func (r *rig) neverDark(services ...*v1.Service) {
+	r.AfterEachWrite(func() {
+		for _, service := range services {
+			if calls := r.Calls(); !r.servesPort80(service) {
+				r.t.Errorf("%s is dark after %v", service.Name, calls[len(calls)-1])
+			}
+		}
+	})
+}
+
+func (r *rig) wantError(err error, class errclass.Class, stopped bool) {
+	r.t.Helper()
+	if errclass.Of(err) != class || errclass.StoppedTraffic(err) != stopped {
+		r.t.Fatalf("got the %s error %v; want %s, with traffic stopped: %t", errclass.Of(err), err, class, stopped)
+	}
+}
+
+func (r *rig) deny(permissions ...string) {
+	r.Allow(func(_, permission string) bool {
+		return !slices.Contains(permissions, strings.TrimPrefix(permission, "compute."))
+	})
+}
+
+func (r *rig) skipAhead(by time.Duration) {
+	now := r.p.now
+	r.p.now = func() time.Time { return now().Add(by) }
+}
+
+func (r *rig) addTaggedVM(name, tag string) *v1.Node {
+	node := r.AddVM(fakegce.ZoneA, name)
+	r.Edit(fakegce.VMPath(fakegce.ZoneA, name), `{"tags":{"items":["`+tag+`"]}}`)
+	return node
+}
+
+func (r *rig) addVMInOtherSubnet(name string) *v1.Node {
+	node := r.AddVM(fakegce.ZoneA, name)
+	r.Edit(fakegce.VMPath(fakegce.ZoneA, name), `{"networkInterfaces":[{"subnetwork":"`+subnetLink(fakegce.OtherSubnet)+`"}]}`)
+	return node
+}
+
+func subnetLink(name string) string {
+	return fakegce.LinkBase + fakegce.Regional + "subnetworks/" + name
+}
+
+func (r *rig) heldIP() string {
+	if address := fakegce.Get[compute.Address](r.Server, fakegce.Regional+"addresses/"+webName); address != nil {
+		return address.Address
+	}
+	return ""
+}

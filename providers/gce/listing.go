@@ -1,0 +1,70 @@
+package gce
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	compute "google.golang.org/api/compute/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/providers"
+)
+
+func (p *provider) ListLoadBalancers(ctx context.Context, clusterName string) ([]providers.Owned, error) {
+	listed, err := p.DescribeOwned(ctx, clusterName)
+	return extension.OwnedOf(listed), err
+}
+
+func (p *provider) DescribeOwned(ctx context.Context, _ string) ([]extension.LoadBalancer, error) {
+	owner := p.link.Marks().Owner
+	if owner == "" {
+		return nil, fmt.Errorf("the controller has no owner ID: %w", errors.ErrUnsupported)
+	}
+	e, err := p.locate(ctx)
+	if err != nil {
+		return nil, err
+	}
+	found := map[providers.Owned]extension.LoadBalancer{}
+	note := func(name, ip string, labels map[string]string) {
+		owned := providers.Owned{Namespace: labels[namespaceLabel], Name: labels[nameLabel], UID: types.UID(labels[uidLabel])}
+		// Labels that were copied to a resource of another name prove nothing.
+		if labels[ownerLabel] != owner || owned.UID == "" || !strings.HasPrefix(name, nameForUID(owned.UID)) {
+			return
+		}
+		earlier := found[owned]
+		found[owned] = extension.LoadBalancer{
+			Owned: owned, CloudName: nameForUID(owned.UID),
+			ClusterUID: cmp.Or(earlier.ClusterUID, labels[clusterLabel]), Address: cmp.Or(earlier.Address, ip),
+		}
+	}
+	filter := fmt.Sprintf("labels.%s = %q", ownerLabel, owner)
+	err = e.listRules(ctx, filter, func(rule *compute.ForwardingRule) { note(rule.Name, rule.IPAddress, rule.Labels) })
+	if err == nil {
+		err = e.listAddresses(ctx, filter, func(address *compute.Address) { note(address.Name, address.Address, address.Labels) })
+	}
+	if isDenied(err) {
+		return nil, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	err = p.ifAllowed(listMarkers, func() error {
+		call := e.api.HealthChecks.List(e.project).Filter("name eq .*" + markerSuffix)
+		return list(ctx, e.client, "healthChecks.list", call, func(page *compute.HealthCheckList) string {
+			for _, check := range page.Items {
+				note(check.Name, "", markerOf(check).labels)
+			}
+			return page.NextPageToken
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.SortedFunc(maps.Values(found), func(a, b extension.LoadBalancer) int { return cmp.Compare(a.UID, b.UID) }), nil
+}

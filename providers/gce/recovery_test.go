@@ -1,0 +1,193 @@
+package gce
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/internal/fakegce"
+	"github.com/ballast/ballast/internal/spec/gcespec"
+	"github.com/ballast/ballast/providers"
+)
+
+func TestASubnetThatIsMadeLaterIsUsed(t *testing.T) {
+	r, service := newQuickRig(t), newService(1, internal, annotate(subnetKey, "later"))
+	r.wantError(r.ensure(service), errclass.NeedsAdmin, false)
+	r.Edit(fakegce.Regional+"subnetworks/later", `{"ipCidrRange":"10.2.0.0/20"}`)
+	r.must(r.ensure(service))
+}
+
+func TestAnotherSubnetInTheConfigIsNotTheServicesFault(t *testing.T) {
+	r := newQuickRig(t)
+	service := r.create(1, internal)
+	r.config += "subnetwork-name = " + fakegce.OtherSubnet
+	r.restart(testOwner)
+	r.wantRefusal(service, errclass.NeedsAdmin, "is in subnet nodes, not other")
+}
+
+func TestAFirewallIsReadWhenItsOperationMayNotBe(t *testing.T) {
+	r := newQuickRig(t, "network-project-id = "+fakegce.HostProject)
+	r.Allow(func(project, permission string) bool {
+		return project != fakegce.HostProject || permission != "compute.globalOperations.get"
+	})
+	service := r.create(1)
+	onlyFrom("127.8.0.0/16")(service)
+	r.SetSlow(1)
+	r.wantError(r.ensure(service), errclass.NeedsAdmin, false)
+	r.Settle()
+	r.SetSlow(0)
+	r.wantSettled(service)
+	r.must(r.delete(service))
+	same(t, "what is left", r.Resources(), nil)
+}
+
+func TestAPermissionGrantedLaterNeedsNoRestart(t *testing.T) {
+	r := newQuickRig(t)
+	r.deny("forwardingRules.setLabels", "networks.get")
+	service, private := r.create(1), newService(2, internal)
+	r.wantRefusal(private, errclass.NeedsAdmin, "set subnetwork-name")
+	r.deny()
+	r.wantSettled(service)
+	r.skipAhead(denialLife)
+	r.must(r.ensure(service))
+	r.must(r.ensure(private))
+	same(t, "the number listed", len(r.listed()), 2)
+}
+
+func TestTheClusterUIDIsAddedWhenKnownAndNeverRemoved(t *testing.T) {
+	r := newQuickRig(t)
+	controller := r.connect()
+	service := r.create(1)
+	controller.clusterUID = "uid-1"
+	r.fail("forwardingRules.setLabels", fakegce.Failure{Status: 503})
+	r.must(r.ensure(service))
+	r.Intercept(nil)
+	r.must(r.ensure(service))
+
+	controller.clusterUID = ""
+	otherPort(service)
+	r.must(r.ensure(service))
+	listed, err := r.p.DescribeOwned(t.Context(), "kubernetes")
+	r.must(err)
+	owned := providers.Owned{Namespace: "shop", Name: "web-1", UID: service.UID}
+	same(t, "the list", listed, []extension.LoadBalancer{{Owned: owned, ClusterUID: "uid-1", CloudName: webName, Address: ipOf(service)}})
+}
+
+func TestWorkThatTheFirstReleaseLeftIsFinished(t *testing.T) {
+	r := newQuickRig(t)
+	service := r.create(1, internal, local)
+	before := r.Resources()
+	r.Edit(fakegce.Global+"healthChecks/k8s-c1d-node", `{}`)
+	r.Edit(rulePath, `{"labels":{"`+leavingLabel+`":"true"}}`)
+	r.must(r.ensure(service))
+	same(t, "the resources", r.Resources(), before)
+}
+
+func TestAnInternalServiceGetsTheFinalizerThatIngressGCERespects(t *testing.T) {
+	r := newQuickRig(t)
+	services := r.kube.CoreV1().Services("shop")
+	after := func(do func(*v1.Service) error, service *v1.Service) *v1.Service {
+		r.must(do(service))
+		service, err := services.Get(t.Context(), service.Name, metav1.GetOptions{})
+		r.must(err)
+		slices.Sort(service.Finalizers)
+		return service
+	}
+	service, err := services.Create(t.Context(), newService(1, internal, finalizer("other")), metav1.CreateOptions{})
+	r.must(err)
+	service = after(r.ensure, service)
+	same(t, "the finalizers", service.Finalizers, []string{gcespec.InternalFinalizer, "gke.networking.io/other"})
+	same(t, "the finalizers after deletion", after(r.delete, service).Finalizers, []string{"gke.networking.io/other"})
+
+	r.kube.PrependReactor("patch", "services", func(clienttesting.Action) (bool, runtime.Object, error) {
+		return true, nil, apierrors.NewForbidden(v1.Resource("services"), "web-2", errors.New("no role"))
+	})
+	r.create(2, internal)
+}
+
+func TestOneUnansweredRequestDelaysNoOtherService(t *testing.T) {
+	for _, method := range []string{"networks.get", "instances.list", "instanceGroups.addInstances"} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newQuickRig(t)
+			stuck, other := newService(1, internal), r.create(2, internal)
+			if method == "instanceGroups.addInstances" {
+				r.want(stuck, append(r.nodes, r.AddVM(fakegce.ZoneA, "node-4")))
+			} else {
+				r.restart(testOwner)
+			}
+			var asked atomic.Bool
+			answer, done := make(chan struct{}), make(chan error)
+			r.Intercept(func(call fakegce.Call) *fakegce.Failure {
+				if call.Method == method && !asked.Swap(true) {
+					<-answer
+				}
+				return nil
+			})
+			go func() { done <- r.ensure(stuck) }()
+			synctest.Wait()
+			r.want(stuck, r.nodes)
+			ctx, cancel := context.WithTimeout(t.Context(), 2*patience)
+			defer cancel()
+			if _, err := r.p.EnsureLoadBalancer(ctx, "kubernetes", other, r.nodes); err != nil || !asked.Load() {
+				t.Errorf("beside an unanswered %s (%t): %v", method, asked.Load(), err)
+			}
+			close(answer)
+			r.must(<-done)
+		})
+	}
+}
+
+// deafConn loses what it is sent once deaf is set, as a connection through a dead NAT does.
+type deafConn struct {
+	net.Conn
+	deaf *atomic.Bool
+}
+
+func (c deafConn) Write(data []byte) (int, error) {
+	if c.deaf.Load() {
+		return len(data), nil
+	}
+	return c.Conn.Write(data)
+}
+
+func TestADeadHTTP2ConnectionIsGivenUp(t *testing.T) {
+	server := httptest.NewUnstartedServer(http.NotFoundHandler())
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+	var deaf atomic.Bool
+	base := server.Client().Transport.(*http.Transport)
+	base.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		return deafConn{conn, &deaf}, err
+	}
+	client := &http.Client{Transport: withPings(base, 500*time.Millisecond), Timeout: requestTimeout}
+	response, err := client.Get(server.URL)
+	if err != nil || response.Body.Close() != nil || response.ProtoMajor != 2 {
+		t.Fatalf("got %v, %v", response, err)
+	}
+	deaf.Store(true)
+	if response, err = client.Get(server.URL); err == nil {
+		_ = response.Body.Close()
+	}
+	if !strings.Contains(fmt.Sprint(err), "connection lost") {
+		t.Fatalf("got %v", err)
+	}
+}
