@@ -26,11 +26,17 @@ type Limits struct {
 
 // Account is one region of one AWS account, as an http.Handler.
 type Account struct {
+	// Refuse, if set, may answer a call with an error in place of the account.
+	Refuse func(Call) *Refusal
+	// FailingGracefully is an instance that fails its checks while its connections drain.
+	FailingGracefully string
+
 	mu     sync.Mutex
 	limits Limits
 	serial int
 
 	calls       []Call
+	writes      int
 	afterCall   func(Call)
 	failAt      int
 	failApplied bool
@@ -41,6 +47,12 @@ type Account struct {
 	unseen map[string]bool
 	// held holds the groups that a deleted load balancer has not let go of yet.
 	held map[string]bool
+	// initial holds the targets that are registered and not yet checked.
+	initial map[registration]bool
+	// closedBuckets lack the policy that lets load balancers write logs.
+	closedBuckets []string
+	// endpointServices names the load balancers that one leads to.
+	endpointServices []string
 
 	subnets      map[string]Subnet
 	instances    map[string]Instance
@@ -55,8 +67,8 @@ type Account struct {
 // with Certificate exists.
 func New() *Account {
 	a := &Account{
-		limits: Limits{PageSize: 1000, Balancers: 50, TargetGroups: 3000, Targets: 1000, RulesPerGroup: 60},
-		unseen: map[string]bool{}, held: map[string]bool{}, subnets: map[string]Subnet{}, instances: map[string]Instance{}, groups: map[string]*group{},
+		limits:  Limits{PageSize: 1000, Balancers: 50, TargetGroups: 3000, Targets: 1000, RulesPerGroup: 60},
+		initial: map[registration]bool{}, unseen: map[string]bool{}, held: map[string]bool{}, subnets: map[string]Subnet{}, instances: map[string]Instance{}, groups: map[string]*group{},
 		networks: map[string]*network{}, targetGroups: map[string]*targetGroup{}, classics: map[string]*classic{},
 	}
 	for i, zone := range []string{"a", "b"} {
@@ -84,11 +96,7 @@ func (a *Account) Calls() (calls []Call) {
 
 // Writes counts the calls so far that were meant to change something.
 func (a *Account) Writes() (n int) {
-	for _, call := range a.Calls() {
-		if call.IsWrite() {
-			n++
-		}
-	}
+	a.locked(func() { n = a.writes })
 	return n
 }
 
@@ -110,19 +118,33 @@ func (a *Account) Throttle(n int) { a.locked(func() { a.throttled = n }) }
 // Deny refuses these IAM actions, and allows all others.
 func (a *Account) Deny(permissions ...string) { a.locked(func() { a.denied = permissions }) }
 
-// Lag hides new resources and rule changes from reads until the next Settle.
+// CloseBuckets takes the policy for access logs from these buckets, and gives it to all others.
+func (a *Account) CloseBuckets(names ...string) { a.locked(func() { a.closedBuckets = names }) }
+
+// SetEndpointServices puts these load balancers, and no others, behind a VPC endpoint service.
+func (a *Account) SetEndpointServices(balancers ...string) {
+	a.locked(func() { a.endpointServices = balancers })
+}
+
+// Lag hides new resources and rule changes from reads, and keeps a Classic Load
+// Balancer from returning to a zone that it has left, until the next Settle.
 func (a *Account) Lag(on bool) { a.locked(func() { a.lagging = on }) }
 
-// Settle ends draining, shows reads all that was written, and frees what deleted load balancers held.
+// Settle ends draining and the first health checks, shows reads all that was written, and frees what deleted load balancers held.
 func (a *Account) Settle() {
 	a.locked(func() {
 		clear(a.unseen)
 		clear(a.held)
+		clear(a.initial)
+		for _, c := range a.classics {
+			c.leftZones = nil
+		}
 		for _, g := range a.groups {
 			g.stale = nil
 		}
 		for _, g := range a.targetGroups {
 			maps.DeleteFunc(g.targets, func(_ target, draining bool) bool { return draining })
+			g.checked = len(g.targets) > 0
 		}
 	})
 }
@@ -155,29 +177,4 @@ func optional(text string) *string {
 		return nil
 	}
 	return &text
-}
-
-type tags map[string]string
-
-const maxTags = 50
-
-func add[Tag any](t tags, list []Tag, split func(Tag) (key, value *string)) error {
-	merged := maps.Clone(t)
-	for _, tag := range list {
-		k, v := split(tag)
-		merged[value(k)] = value(v)
-	}
-	if len(merged) > maxTags {
-		return refuse("TooManyTags", "The quota for the number of tags has been reached")
-	}
-	maps.Copy(t, merged)
-	return nil
-}
-
-func listOf[Tag any](t map[string]string, join func(key, value *string) Tag) []Tag {
-	var list []Tag
-	for _, key := range slices.Sorted(maps.Keys(t)) {
-		list = append(list, join(&key, new(t[key])))
-	}
-	return list
 }

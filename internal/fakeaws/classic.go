@@ -13,6 +13,8 @@ type classic struct {
 	id         string
 	tags       tags
 	attributes types.LoadBalancerAttributes
+	// leftZones still hold a subnet that has been detached.
+	leftZones []string
 }
 
 // onClassic registers an action on one existing load balancer.
@@ -71,7 +73,7 @@ func createClassic(a *Account, in *elb.CreateLoadBalancerInput) (*elb.CreateLoad
 		id: id, tags: tags{},
 		LoadBalancerDescription: types.LoadBalancerDescription{
 			LoadBalancerName: in.LoadBalancerName, DNSName: new(id + "." + Region + ".elb.amazonaws.com"), VPCId: new(VPC),
-			Scheme: cmp.Or(in.Scheme, new("internet-facing")), Subnets: in.Subnets, SecurityGroups: in.SecurityGroups, Policies: &types.Policies{},
+			Scheme: cmp.Or(in.Scheme, new("internet-facing")), SecurityGroups: in.SecurityGroups, Policies: &types.Policies{},
 			HealthCheck: &types.HealthCheck{Target: new("TCP:80"), Interval: new(int32(30)), Timeout: new(int32(5)), HealthyThreshold: new(int32(10)), UnhealthyThreshold: new(int32(2))},
 		},
 		attributes: types.LoadBalancerAttributes{
@@ -79,7 +81,7 @@ func createClassic(a *Account, in *elb.CreateLoadBalancerInput) (*elb.CreateLoad
 			ConnectionDraining: &types.ConnectionDraining{Timeout: new(int32(300))}, ConnectionSettings: &types.ConnectionSettings{IdleTimeout: new(int32(60))},
 		},
 	}
-	if err := cmp.Or(a.checkSubnets(in.Subnets), a.checkGroups(in.SecurityGroups), c.addListeners(in.Listeners), add(c.tags, in.Tags, splitClassicTag)); err != nil {
+	if err := cmp.Or(a.setClassicSubnets(c, in.Subnets), a.checkGroups(in.SecurityGroups), c.addListeners(in.Listeners), add(c.tags, in.Tags, splitClassicTag)); err != nil {
 		return nil, err
 	}
 	a.classics[*in.LoadBalancerName] = c
@@ -123,19 +125,27 @@ func applyGroups(a *Account, c *classic, in *elb.ApplySecurityGroupsToLoadBalanc
 }
 
 func (a *Account) setClassicSubnets(c *classic, subnets []string) error {
-	err := a.checkSubnets(subnets)
+	err := a.checkSubnets(subnets, c.Subnets)
 	if err == nil {
-		c.Subnets = subnets
+		c.Subnets, c.AvailabilityZones = subnets, a.zonesOf(subnets)
 	}
 	return err
 }
 
 func attachSubnets(a *Account, c *classic, in *elb.AttachLoadBalancerToSubnetsInput) (*elb.AttachLoadBalancerToSubnetsOutput, error) {
+	// Terraform's aws_elb retries on this text, for the same reason.
+	if slices.ContainsFunc(a.zonesOf(in.Subnets), func(zone string) bool { return slices.Contains(c.leftZones, zone) }) {
+		return nil, refuse("InvalidConfigurationRequest", "ELB cannot be attached to multiple subnets in the same AZ.")
+	}
 	return nil, a.setClassicSubnets(c, slices.Concat(c.Subnets, in.Subnets))
 }
 
 func detachSubnets(a *Account, c *classic, in *elb.DetachLoadBalancerFromSubnetsInput) (*elb.DetachLoadBalancerFromSubnetsOutput, error) {
-	return nil, a.setClassicSubnets(c, slices.DeleteFunc(slices.Clone(c.Subnets), func(id string) bool { return slices.Contains(in.Subnets, id) }))
+	err := a.setClassicSubnets(c, slices.DeleteFunc(slices.Clone(c.Subnets), func(id string) bool { return slices.Contains(in.Subnets, id) }))
+	if err == nil && a.lagging {
+		c.leftZones = append(c.leftZones, a.zonesOf(in.Subnets)...)
+	}
+	return nil, err
 }
 
 func (c *classic) remove(instances []types.Instance) {
@@ -148,6 +158,11 @@ func registerInstances(a *Account, c *classic, in *elb.RegisterInstancesWithLoad
 	for _, i := range in.Instances {
 		if state := a.instances[*i.InstanceId].State; state == "" || state == "terminated" || state == "shutting-down" {
 			return nil, refuse("InvalidInstance", "InvalidInstance: %s", *i.InstanceId)
+		}
+	}
+	for _, i := range in.Instances {
+		if !slices.ContainsFunc(c.Instances, func(have types.Instance) bool { return *have.InstanceId == *i.InstanceId }) {
+			a.initial[registration{c.id, *i.InstanceId}] = true
 		}
 	}
 	c.remove(in.Instances)
@@ -173,8 +188,13 @@ func describeClassicAttributes(_ *Account, c *classic, _ *elb.DescribeLoadBalanc
 	return &elb.DescribeLoadBalancerAttributesOutput{LoadBalancerAttributes: &c.attributes}, nil
 }
 
-func modifyClassicAttributes(_ *Account, c *classic, in *elb.ModifyLoadBalancerAttributesInput) (*elb.ModifyLoadBalancerAttributesOutput, error) {
+func modifyClassicAttributes(a *Account, c *classic, in *elb.ModifyLoadBalancerAttributesInput) (*elb.ModifyLoadBalancerAttributesOutput, error) {
 	have, want := &c.attributes, in.LoadBalancerAttributes
+	if want.AccessLog != nil && want.AccessLog.Enabled {
+		if err := a.checkBucket(value(want.AccessLog.S3BucketName)); err != nil {
+			return nil, err
+		}
+	}
 	have.AccessLog, have.ConnectionDraining = cmp.Or(want.AccessLog, have.AccessLog), cmp.Or(want.ConnectionDraining, have.ConnectionDraining)
 	have.ConnectionSettings, have.CrossZoneLoadBalancing = cmp.Or(want.ConnectionSettings, have.ConnectionSettings), cmp.Or(want.CrossZoneLoadBalancing, have.CrossZoneLoadBalancing)
 	have.ConnectionDraining.Timeout = cmp.Or(have.ConnectionDraining.Timeout, new(int32(300)))

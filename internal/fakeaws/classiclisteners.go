@@ -2,6 +2,7 @@ package fakeaws
 
 import (
 	"cmp"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -34,7 +35,10 @@ func isSecure(protocol *string) bool {
 func (c *classic) addListeners(listeners []types.Listener) error {
 	var added []types.ListenerDescription
 	for _, l := range listeners {
-		if _, err := c.listener(l.LoadBalancerPort); err == nil {
+		// The API reference lets a listener be created again with the same properties.
+		if have, err := c.listener(l.LoadBalancerPort); err == nil && reflect.DeepEqual(*have.Listener, l) {
+			continue
+		} else if err == nil {
 			return refuse("DuplicateListener", "A listener already exists for port %d", l.LoadBalancerPort)
 		}
 		for _, other := range slices.Concat(c.ListenerDescriptions, added) {

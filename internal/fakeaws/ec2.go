@@ -15,7 +15,10 @@ const maxFilterValues = 200
 type Subnet struct {
 	ID, Zone, CIDR string
 	Public, IPv6   bool
-	Tags           map[string]string
+	Outpost        bool
+	// Used counts the addresses that are taken.
+	Used int32
+	Tags map[string]string
 }
 
 // Instance is an instance in VPC or, with Fargate set, only a network interface.
@@ -28,6 +31,8 @@ type Instance struct {
 	Topology   []string
 	Tags       map[string]string
 	Fargate    bool
+	// FailsChecks makes it an unhealthy target.
+	FailsChecks bool
 }
 
 // PutSubnet adds or replaces a subnet.
@@ -161,6 +166,9 @@ func describeSubnets(a *Account, in *ec2.DescribeSubnetsInput) (*ec2.DescribeSub
 	found, out.NextToken, err = page(a, found, in.NextToken, in.MaxResults, 1000)
 	for _, s := range found {
 		d := types.Subnet{SubnetId: &s.ID, AvailabilityZone: &s.Zone, CidrBlock: &s.CIDR, VpcId: new(VPC), Tags: ec2Tags(s.Tags)}
+		if d.AvailableIpAddressCount = new(s.free()); s.Outpost {
+			d.OutpostArn = new("arn:aws:outposts:" + Region + ":" + accountID + ":outpost/op-1")
+		}
 		if s.IPv6 {
 			d.Ipv6CidrBlockAssociationSet = []types.SubnetIpv6CidrBlockAssociation{{Ipv6CidrBlockState: &types.SubnetCidrBlockState{State: "associated"}}}
 		}
@@ -193,23 +201,4 @@ func describeAvailabilityZones(*Account, *ec2.DescribeAvailabilityZonesInput) (*
 		zone("a", "use1-az1", "availability-zone"), zone("b", "use1-az2", "availability-zone"),
 		zone("c", "use1-az3", "availability-zone"), zone("-lax-1a", "use1-lax1-az1", "local-zone"),
 	}}, nil
-}
-
-// checkSubnets enforces what both kinds of load balancer ask of their subnets.
-func (a *Account) checkSubnets(ids []string) error {
-	zones := map[string]bool{}
-	for _, id := range ids {
-		s, exists := a.subnets[id]
-		if !exists {
-			return refuse("SubnetNotFound", "The subnet ID '%s' is not valid", id)
-		}
-		if zones[s.Zone] {
-			return refuse("InvalidConfigurationRequest", "A load balancer cannot be attached to multiple subnets in the same Availability Zone")
-		}
-		zones[s.Zone] = true
-	}
-	if len(ids) == 0 {
-		return refuse("InvalidConfigurationRequest", "At least one subnet must be specified")
-	}
-	return nil
 }

@@ -202,11 +202,27 @@ func authorizeIngress(a *Account, in *ec2.AuthorizeSecurityGroupIngressInput) (*
 			return nil, err
 		}
 	}
-	if len(g.rules)+len(rules) > a.limits.RulesPerGroup {
+	if quotaUse(g.rules, rules) > a.limits.RulesPerGroup {
 		return nil, refuse("RulesPerSecurityGroupLimitExceeded", "The maximum number of rules per security group has been reached.")
 	}
 	maps.Copy(g.rules, rules)
 	return nil, nil
+}
+
+// quotaUse follows "Amazon VPC quotas": IPv4 and IPv6 rules count apart, and one that names a group counts as both.
+func quotaUse(lists ...map[rule]string) int {
+	ipv4, ipv6 := 0, 0
+	for _, rules := range lists {
+		for r := range rules {
+			if !strings.Contains(r.source, ":") {
+				ipv4++
+			}
+			if !strings.Contains(r.source, ".") {
+				ipv6++
+			}
+		}
+	}
+	return max(ipv4, ipv6)
 }
 
 func revokeIngress(a *Account, in *ec2.RevokeSecurityGroupIngressInput) (*ec2.RevokeSecurityGroupIngressOutput, error) {

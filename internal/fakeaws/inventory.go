@@ -3,7 +3,6 @@ package fakeaws
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -94,50 +93,4 @@ func (c *classic) describe(all *lines) {
 	for _, i := range c.Instances {
 		all.addf("%s target %s", owner, *i.InstanceId)
 	}
-}
-
-// Carries reports whether a port of the named load balancer leads to a running
-// instance whose security groups admit both its traffic and its health checks.
-func (a *Account) Carries(name string, port int32) (carries bool) {
-	a.locked(func() {
-		if c := a.classics[name]; c != nil {
-			_, err := c.listener(port)
-			for _, i := range c.Instances {
-				carries = carries || (err == nil && a.admits(*i.InstanceId, func(r rule) bool { return slices.Contains(c.SecurityGroups, r.source) }))
-			}
-		}
-		for _, n := range a.networks {
-			for _, l := range n.listeners {
-				if *n.LoadBalancerName == name && *l.Port == port {
-					carries = a.hasHealthyTarget(a.targetGroups[forwardsTo(l)])
-				}
-			}
-		}
-	})
-	return carries
-}
-
-func (a *Account) hasHealthyTarget(g *targetGroup) bool {
-	for t, draining := range g.targets {
-		probed := t.port
-		if port, err := strconv.ParseInt(*g.HealthCheckPort, 10, 32); err == nil {
-			probed = int32(port)
-		}
-		if !draining && a.admits(t.id, func(r rule) bool { return r.from == t.port }) && a.admits(t.id, func(r rule) bool { return r.from == probed && r.protocol == "tcp" }) {
-			return true
-		}
-	}
-	return false
-}
-
-func (a *Account) admits(instance string, match func(rule) bool) bool {
-	i := a.instances[instance]
-	for _, id := range i.Groups {
-		for r := range a.groups[id].rules {
-			if i.State == "running" && match(r) {
-				return true
-			}
-		}
-	}
-	return false
 }

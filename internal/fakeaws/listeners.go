@@ -14,6 +14,8 @@ const (
 	tlsPolicyPrefix = "ELBSecurityPolicy-"
 )
 
+var errDualStackUDP = refuse("InvalidConfigurationRequest", "A UDP listener of a dualstack load balancer needs an IPv6 target group")
+
 func init() {
 	serve("elbv2", describeListeners)
 	serve("elbv2", createListener)
@@ -55,7 +57,7 @@ func (a *Account) checkListener(n *network, l *types.Listener) error {
 	case slices.ContainsFunc(a.balancersOf(g), func(arn string) bool { return arn != *n.LoadBalancerArn }):
 		return refuse("TargetGroupAssociationLimit", "A target group cannot be associated with more than one load balancer")
 	case strings.Contains(string(l.Protocol), "UDP") && n.IpAddressType == types.IpAddressTypeDualstack:
-		return refuse("InvalidConfigurationRequest", "A UDP listener of a dualstack load balancer needs an IPv6 target group")
+		return errDualStackUDP
 	case secure != (len(l.Certificates) == 1), secure != (l.SslPolicy != nil):
 		return refuse("ValidationError", "TLS listeners, and no others, take a certificate and a security policy")
 	case secure && !strings.HasPrefix(*l.SslPolicy, tlsPolicyPrefix):

@@ -2,7 +2,6 @@ package fakeaws
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -100,7 +99,7 @@ func createNetwork(a *Account, in *elbv2.CreateLoadBalancerInput) (*elbv2.Create
 
 // place refuses to change the address of a subnet that the load balancer keeps.
 func (a *Account) place(n *network, mappings []types.SubnetMapping) error {
-	var ids []string
+	var ids, keptIDs []string
 	var zones []types.AvailabilityZone
 	for _, m := range mappings {
 		s := a.subnets[value(m.SubnetId)]
@@ -115,16 +114,35 @@ func (a *Account) place(n *network, mappings []types.SubnetMapping) error {
 			return refuse("ValidationError", "You must specify subnets with an associated IPv6 CIDR block")
 		case kept >= 0 && value(n.AvailabilityZones[kept].LoadBalancerAddresses[0].AllocationId) != value(m.AllocationId):
 			return refuse("ValidationError", "You cannot change the addresses of an enabled subnet")
+		case kept >= 0:
+			keptIDs = append(keptIDs, s.ID)
+		case a.isAssociated(m.AllocationId):
+			// As reported in hashicorp/terraform-provider-aws#15031.
+			return refuse("ResourceInUse", "The allocation IDs are not available for use")
 		}
 		ids = append(ids, value(m.SubnetId))
 		zones = append(zones, types.AvailabilityZone{SubnetId: m.SubnetId, ZoneName: &s.Zone,
 			LoadBalancerAddresses: []types.LoadBalancerAddress{{AllocationId: m.AllocationId, PrivateIPv4Address: m.PrivateIPv4Address}}})
 	}
-	if err := a.checkSubnets(ids); err != nil {
+	if err := a.checkSubnets(ids, keptIDs); err != nil {
 		return err
 	}
 	n.AvailabilityZones = zones
 	return nil
+}
+
+func (a *Account) isAssociated(allocation *string) bool {
+	if allocation == nil {
+		return false
+	}
+	for _, n := range a.networks {
+		for _, zone := range n.AvailabilityZones {
+			if value(zone.LoadBalancerAddresses[0].AllocationId) == *allocation {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func deleteNetwork(a *Account, in *elbv2.DeleteLoadBalancerInput) (*elbv2.DeleteLoadBalancerOutput, error) {
@@ -134,6 +152,10 @@ func deleteNetwork(a *Account, in *elbv2.DeleteLoadBalancerInput) (*elbv2.Delete
 	}
 	if n.attributes["deletion_protection.enabled"] == "true" {
 		return nil, refuse("OperationNotPermitted", "Load balancer '%s' cannot be deleted because deletion protection is enabled", *in.LoadBalancerArn)
+	}
+	// The user guide's "Delete a Network Load Balancer" names the endpoint service as a cause.
+	if slices.Contains(a.endpointServices, *n.LoadBalancerName) {
+		return nil, refuse("ResourceInUse", "Load balancer '%s' cannot be deleted because it is currently associated with another service", *in.LoadBalancerArn)
 	}
 	a.hold(n.SecurityGroups)
 	for _, l := range n.listeners {
@@ -180,72 +202,12 @@ func setAddressType(a *Account, in *elbv2.SetIpAddressTypeInput) (*elbv2.SetIpAd
 			return nil, refuse("ValidationError", "You must specify subnets with an associated IPv6 CIDR block")
 		}
 	}
+	// The user guide's listener page allows UDP on a dual-stack load balancer only with IPv6 targets.
+	for _, l := range n.listeners {
+		if in.IpAddressType == types.IpAddressTypeDualstack && strings.Contains(string(l.Protocol), "UDP") {
+			return nil, errDualStackUDP
+		}
+	}
 	n.IpAddressType = in.IpAddressType
 	return nil, nil
-}
-
-func describeNetworkAttributes(a *Account, in *elbv2.DescribeLoadBalancerAttributesInput) (*elbv2.DescribeLoadBalancerAttributesOutput, error) {
-	n, err := a.network(in.LoadBalancerArn)
-	if err != nil {
-		return nil, err
-	}
-	list := listOf(n.attributes, func(k, v *string) types.LoadBalancerAttribute { return types.LoadBalancerAttribute{Key: k, Value: v} })
-	return &elbv2.DescribeLoadBalancerAttributesOutput{Attributes: list}, nil
-}
-
-func modifyNetworkAttributes(a *Account, in *elbv2.ModifyLoadBalancerAttributesInput) (*elbv2.ModifyLoadBalancerAttributesOutput, error) {
-	n, err := a.network(in.LoadBalancerArn)
-	if err != nil {
-		return nil, err
-	}
-	return nil, setKnown(n.attributes, in.Attributes, func(t types.LoadBalancerAttribute) (_, _ *string) { return t.Key, t.Value })
-}
-
-func setKnown[Attribute any](attributes map[string]string, list []Attribute, split func(Attribute) (key, value *string)) error {
-	changed := tags(maps.Clone(attributes))
-	if err := add(changed, list, split); err != nil || len(changed) > len(attributes) {
-		return refuse("ValidationError", "An attribute key is not recognized")
-	}
-	maps.Copy(attributes, changed)
-	return nil
-}
-
-func (a *Account) v2Tags(arn string) (tags, error) {
-	if n := a.networks[arn]; n != nil {
-		return n.tags, nil
-	}
-	if !strings.Contains(arn, ":targetgroup/") {
-		return nil, errNoBalancer
-	}
-	g, err := a.targetGroup(&arn)
-	if err != nil {
-		return nil, err
-	}
-	return g.tags, nil
-}
-
-func describeV2Tags(a *Account, in *elbv2.DescribeTagsInput) (*elbv2.DescribeTagsOutput, error) {
-	if len(in.ResourceArns) > maxTagReads {
-		return nil, refuse("ValidationError", "You cannot describe more than %d resources", maxTagReads)
-	}
-	out := &elbv2.DescribeTagsOutput{}
-	for _, arn := range in.ResourceArns {
-		t, err := a.v2Tags(arn)
-		if err != nil {
-			return nil, err
-		}
-		out.TagDescriptions = append(out.TagDescriptions, types.TagDescription{ResourceArn: &arn, Tags: listOf(t, func(k, v *string) types.Tag { return types.Tag{Key: k, Value: v} })})
-	}
-	return out, nil
-}
-
-func addV2Tags(a *Account, in *elbv2.AddTagsInput) (*elbv2.AddTagsOutput, error) {
-	if len(in.ResourceArns) != 1 {
-		return nil, refuse("ValidationError", "Only one resource can be tagged at a time")
-	}
-	t, err := a.v2Tags(in.ResourceArns[0])
-	if err != nil {
-		return nil, err
-	}
-	return nil, add(t, in.Tags, splitV2Tag)
 }

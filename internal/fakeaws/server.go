@@ -37,6 +37,16 @@ func (c Call) Permission() string {
 	return c.API + ":" + c.Action
 }
 
+// Permissions adds those that AWS uses on the caller's behalf. The managed policy
+// ElasticLoadBalancingFullAccess grants them for that reason.
+func (c Call) Permissions() []string {
+	if c.Action != "CreateLoadBalancer" {
+		return []string{c.Permission()}
+	}
+	return []string{c.Permission(), "iam:CreateServiceLinkedRole", "ec2:DescribeAccountAttributes", "ec2:DescribeAddresses",
+		"ec2:DescribeInternetGateways", "ec2:DescribeVpcs", "ec2:GetSecurityGroupsForVpc"}
+}
+
 var apiOfVersion = map[string]string{"2016-11-15": "ec2", "2012-06-01": "elb", "2015-12-01": "elbv2", "2011-06-15": "sts"}
 
 // CallOf reads a request's form.
@@ -111,6 +121,9 @@ func (a *Account) answer(call Call) (body []byte, id int, after func(Call), err 
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.calls = append(a.calls, call)
+	if call.IsWrite() {
+		a.writes++
+	}
 	body, err = a.dispatch(call)
 	return body, len(a.calls), a.afterCall, err
 }
@@ -151,14 +164,21 @@ func (a *Account) obstacle(call Call) error {
 	if call.API == "ec2" {
 		throttle, denial = "RequestLimitExceeded", "UnauthorizedOperation"
 	}
-	switch {
-	case a.throttled > 0:
+	if a.Refuse != nil {
+		if refusal := a.Refuse(call); refusal != nil {
+			return refusal
+		}
+	}
+	if a.throttled > 0 {
 		a.throttled--
 		return refuse(throttle, "Rate exceeded")
-	case slices.Contains(a.denied, call.Permission()):
-		return refuse(denial, "User: arn:aws:sts::%s:assumed-role/ccm/session-%d is not authorized to perform: %s", accountID, len(a.calls), call.Permission())
 	}
-	return nil
+	for _, permission := range call.Permissions() {
+		if slices.Contains(a.denied, permission) {
+			return refuse(denial, "User: arn:aws:sts::%s:assumed-role/ccm/session-%d is not authorized to perform: %s", accountID, len(a.calls), permission)
+		}
+	}
+	return checkTagText(call)
 }
 
 // page returns the part of items that starts at token, and the next token.

@@ -22,6 +22,8 @@ type targetGroup struct {
 	attributes map[string]string
 	// targets says of each whether it is draining.
 	targets map[target]bool
+	// checked is false until the first targets have had their first health checks.
+	checked bool
 }
 
 func init() {
@@ -31,7 +33,6 @@ func init() {
 	serve("elbv2", deleteTargetGroup)
 	serve("elbv2", describeTargetGroupAttributes)
 	serve("elbv2", modifyTargetGroupAttributes)
-	serve("elbv2", describeTargetHealth)
 	serve("elbv2", registerTargets)
 	serve("elbv2", deregisterTargets)
 }
@@ -115,7 +116,7 @@ func createTargetGroup(a *Account, in *elbv2.CreateTargetGroupInput) (*elbv2.Cre
 		return nil, refuse("TooManyTargetGroups", "The maximum number of target groups has been reached")
 	}
 	d.TargetGroupArn = new(a.newID(arnPrefix + "targetgroup/" + *in.Name + "/"))
-	g := &targetGroup{d, tags{}, map[string]string{"preserve_client_ip.enabled": "true", "proxy_protocol_v2.enabled": "false", "stickiness.enabled": "false"}, map[target]bool{}}
+	g := &targetGroup{d, tags{}, map[string]string{"preserve_client_ip.enabled": "true", "proxy_protocol_v2.enabled": "false", "stickiness.enabled": "false"}, map[target]bool{}, false}
 	if err := cmp.Or(checkHealth(d), add(g.tags, in.Tags, splitV2Tag)); err != nil {
 		return nil, err
 	}
@@ -129,6 +130,10 @@ func modifyTargetGroup(a *Account, in *elbv2.ModifyTargetGroupInput) (*elbv2.Mod
 		return nil, err
 	}
 	d := g.TargetGroup
+	// As reported in ansible-collections/community.aws#2462.
+	if d.HealthCheckProtocol == "TCP" && cmp.Or(in.HealthCheckProtocol, "TCP") != "TCP" && (in.HealthCheckPath == nil || in.Matcher == nil) {
+		return nil, refuse("ValidationError", "Path and return code are required for layer 7 health checks.")
+	}
 	if d.HealthCheckProtocol = cmp.Or(in.HealthCheckProtocol, d.HealthCheckProtocol); d.HealthCheckProtocol == "TCP" {
 		d.HealthCheckPath = nil
 	}
@@ -169,23 +174,6 @@ func modifyTargetGroupAttributes(a *Account, in *elbv2.ModifyTargetGroupAttribut
 	return nil, setKnown(g.attributes, in.Attributes, func(t types.TargetGroupAttribute) (_, _ *string) { return t.Key, t.Value })
 }
 
-func describeTargetHealth(a *Account, in *elbv2.DescribeTargetHealthInput) (*elbv2.DescribeTargetHealthOutput, error) {
-	g, err := a.targetGroup(in.TargetGroupArn)
-	if err != nil {
-		return nil, err
-	}
-	out := &elbv2.DescribeTargetHealthOutput{}
-	for t, draining := range g.targets {
-		health := &types.TargetHealth{State: types.TargetHealthStateEnumHealthy}
-		if draining {
-			health = &types.TargetHealth{State: types.TargetHealthStateEnumDraining, Reason: types.TargetHealthReasonEnumDeregistrationInProgress}
-		}
-		out.TargetHealthDescriptions = append(out.TargetHealthDescriptions,
-			types.TargetHealthDescription{Target: &types.TargetDescription{Id: &t.id, Port: &t.port}, TargetHealth: health})
-	}
-	return out, nil
-}
-
 func (a *Account) targetsOf(arn *string, list []types.TargetDescription) (*targetGroup, []target, error) {
 	g, err := a.targetGroup(arn)
 	if err != nil {
@@ -213,6 +201,9 @@ func registerTargets(a *Account, in *elbv2.RegisterTargetsInput) (*elbv2.Registe
 		return nil, refuse("TooManyTargets", "The maximum number of targets has been reached")
 	}
 	for _, t := range targets {
+		if draining, registered := g.targets[t]; draining || !registered {
+			a.initial[registration{*g.TargetGroupArn, t.id}] = true
+		}
 		g.targets[t] = false
 	}
 	return nil, nil

@@ -62,7 +62,7 @@ func (j *job) classicAccess(groups []string, firstIsManaged bool) access {
 	if len(groups) == 0 {
 		return access{guessed: true}
 	}
-	description := classicRulePrefix + j.host.Owner
+	description := classicRulePrefix + j.marks.Owner
 	if firstIsManaged {
 		description = ""
 	}

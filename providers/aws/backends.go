@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -16,14 +17,27 @@ import (
 
 // backends is a Service's nodes as AWS sees them.
 type backends struct {
+	// asked counts the nodes of the call.
+	asked int
 	// names has the node of each instance that may be a target.
 	names map[string]string
 	// running are the instances that can be registered now.
 	running []string
+	// zones has the zone of each running instance.
+	zones         map[string]string
+	balancerZones []string
+	// refusals say why nodes are left out.
+	refusals []string
 	// groups are the security groups that must admit the load balancer, sorted.
 	groups []string
+	// leavingGroups are those of old targets that may have to stay for a while.
+	leavingGroups []string
 	// holdOld keeps old targets and rules while no wanted node can take over.
 	holdOld bool
+	// kept, if set, limits holdOld to these instances.
+	kept sets.Set[string]
+	// healthy are the wanted instances that a handover has seen pass their checks.
+	healthy sets.Set[string]
 }
 
 // observeNodes finds the nodes' instances and their security groups.
@@ -41,8 +55,14 @@ func (j *job) observeNodes(ctx context.Context, nodes []*v1.Node, groupsAge time
 			return j.observeNodes(ctx, nodes, fresh)
 		}
 	}
-	groups := sets.New[string]()
+	// Most nodes have the same groups, and choosing among several walks their rules.
+	groups, chosenFor := sets.New[string](), sets.New[string]()
 	for _, id := range slices.Sorted(maps.Keys(machines)) {
+		key := strings.Join(machines[id].groups, " ")
+		if chosenFor.Has(key) {
+			continue
+		}
+		chosenFor.Insert(key)
 		if group := j.nodeGroup(id, machines[id].groups); group != "" {
 			groups.Insert(group)
 		}
@@ -54,11 +74,13 @@ func (j *job) observeNodes(ctx context.Context, nodes []*v1.Node, groupsAge time
 func (j *job) resolveNodes(ctx context.Context, nodes []*v1.Node) (map[string]machine, error) {
 	var ids []string
 	var backed []*v1.Node
-	leftOut := map[string][]string{}
+	leftOut, fargate := map[string][]string{}, 0
 	for _, node := range nodes {
 		if id, err := instanceID(node.Spec.ProviderID); err != nil {
 			leftOut["no EC2 providerID"] = append(leftOut["no EC2 providerID"], node.Name)
-		} else if !isFargate(id) {
+		} else if isFargate(id) {
+			fargate++
+		} else {
 			ids, backed = append(ids, id), append(backed, node)
 		}
 	}
@@ -66,7 +88,7 @@ func (j *job) resolveNodes(ctx context.Context, nodes []*v1.Node) (map[string]ma
 	if err != nil {
 		return nil, err
 	}
-	j.nodes = backends{names: make(map[string]string, len(ids))}
+	j.nodes = backends{asked: len(nodes), names: make(map[string]string, len(ids)), zones: make(map[string]string, len(ids))}
 	machines := make(map[string]machine, len(ids))
 	for i, id := range ids {
 		if _, repeat := machines[id]; repeat {
@@ -80,10 +102,19 @@ func (j *job) resolveNodes(ctx context.Context, nodes []*v1.Node) (map[string]ma
 		}
 	}
 	for _, reason := range slices.Sorted(maps.Keys(leftOut)) {
-		warnf(ctx, "cannot register %s: %s", listed(leftOut[reason]), reason)
+		j.refuseNodes(ctx, leftOut[reason], reason)
+	}
+	if fargate > 0 {
+		j.nodes.refusals = append(j.nodes.refusals, "Fargate nodes are never targets")
 	}
 	j.nodes.holdOld = len(nodes) > 0 && len(j.nodes.running) == 0
 	return machines, nil
+}
+
+func (j *job) refuseNodes(ctx context.Context, nodes []string, reason string) {
+	refusal := fmt.Sprintf("cannot register %s: %s", listed(nodes), reason)
+	j.nodes.refusals = append(j.nodes.refusals, refusal)
+	warnAboutNodes(ctx, nodes, "%s", refusal)
 }
 
 // addBackend returns why the node will not be registered, if that is to last.
@@ -95,7 +126,7 @@ func (j *job) addBackend(node *v1.Node, id string, m machine) (reason string) {
 	j.nodes.names[id] = node.Name
 	switch {
 	case m.state == ec2types.InstanceStateNameRunning:
-		j.nodes.running = append(j.nodes.running, id)
+		j.nodes.running, j.nodes.zones[id] = append(j.nodes.running, id), m.zone
 	case m.state == ec2types.InstanceStateNamePending, m.state == "" && j.isNew(node):
 		j.leaveUnfinished(inProgress("waiting for the instance of node %s to run", node.Name))
 	case m.state == "":

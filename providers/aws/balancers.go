@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	cloudprovider "k8s.io/cloud-provider"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/awsspec"
 	"github.com/ballast/ballast/providers"
 )
@@ -15,7 +16,7 @@ import (
 // balancers is the provider's cloudprovider.LoadBalancer.
 type balancers struct {
 	*account
-	host     providers.Host
+	link     extension.Link
 	memories memories
 
 	machines     *machines
@@ -31,6 +32,8 @@ var _ interface {
 	providers.Planner
 	providers.Lister
 	providers.NodeSelector
+	extension.Connector
+	extension.Lister
 } = (*balancers)(nil)
 
 func newBalancers(a *account) *balancers {
@@ -44,8 +47,10 @@ func newBalancers(a *account) *balancers {
 	}
 }
 
+func (b *balancers) Connect(controller extension.Controller) { b.link.Controller = controller }
+
 func (b *balancers) Attach(host providers.Host) {
-	b.host = host
+	b.link.Host = host
 	b.readOnly.Store(host.DryRun)
 }
 
@@ -55,11 +60,6 @@ func (*balancers) NodeSelector(service *v1.Service) (labels.Selector, error) {
 
 func (*balancers) GetLoadBalancerName(_ context.Context, _ string, service *v1.Service) string {
 	return cloudprovider.DefaultLoadBalancerName(service)
-}
-
-func isElsewhere(service *v1.Service) bool {
-	kind, sure := awsspec.KindOf(service)
-	return kind == awsspec.Elsewhere && sure
 }
 
 func (b *balancers) GetLoadBalancer(ctx context.Context, clusterName string, service *v1.Service) (*v1.LoadBalancerStatus, bool, error) {
@@ -75,7 +75,7 @@ func (b *balancers) GetLoadBalancer(ctx context.Context, clusterName string, ser
 
 func (b *balancers) PlanLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) (providers.Plan, error) {
 	if isElsewhere(service) {
-		return nil, cloudprovider.ImplementedElsewhere
+		return nil, b.leaveElsewhere(ctx, clusterName, service)
 	}
 	j := b.newJob(clusterName, service, b.memories.peek(service.UID))
 	if err := j.plan(ctx, nodes); err != nil {
@@ -90,19 +90,12 @@ func (b *balancers) PlanLoadBalancer(ctx context.Context, clusterName string, se
 
 func (b *balancers) EnsureLoadBalancer(ctx context.Context, clusterName string, service *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
 	if isElsewhere(service) {
-		return nil, cloudprovider.ImplementedElsewhere
+		return nil, b.leaveElsewhere(ctx, clusterName, service)
 	}
 	j := b.newJob(clusterName, service, b.memories.of(service.UID))
-	if err := j.plan(ctx, nodes); err != nil {
-		return nil, explain(err)
-	}
-	if j.previous == nil {
-		j.memory.spec = j.spec
-	}
-	if err := j.apply(ctx); err != nil {
+	if err := j.reportOutage(j.ensure(ctx, nodes)); err != nil {
 		return nil, err
 	}
-	j.memory.spec = j.spec
 	status := j.status()
 	if len(status.Ingress) == 0 {
 		return nil, inProgress("load balancer %s has no address yet", j.names.balancer)
@@ -116,9 +109,9 @@ func (b *balancers) UpdateLoadBalancer(ctx context.Context, clusterName string, 
 	}
 	j := b.newJob(clusterName, service, b.memories.of(service.UID))
 	if err := j.planUpdate(ctx, nodes); err != nil {
-		return explain(err)
+		return j.withLastVerdict(explain(err))
 	}
-	return j.apply(ctx)
+	return j.withLastVerdict(j.apply(ctx))
 }
 
 func (b *balancers) EnsureLoadBalancerDeleted(ctx context.Context, clusterName string, service *v1.Service) error {

@@ -116,32 +116,54 @@ func (s *classicSync) planListenerRemoval(have classicListener) {
 	s.step(providers.Remove, listenerResource(have.Protocol, have.Port), "", func(ctx context.Context) error { return s.deleteListener(ctx, have.Port) })
 }
 
+func (j *job) classicRoutes() map[int32]route {
+	routes := map[int32]route{}
+	if j.classic == nil {
+		return routes
+	}
+	p := j.classicPool()
+	if len(j.pools) > 0 {
+		p = j.pools[0]
+	}
+	for _, d := range j.classic.ListenerDescriptions {
+		if d.Listener != nil {
+			routes[d.Listener.LoadBalancerPort] = route{classicListenerFrom(d.Listener).Listener, p}
+		}
+	}
+	return routes
+}
+
 func (s *classicSync) createListener(ctx context.Context, l classicListener) error {
 	_, err := s.elb.CreateLoadBalancerListeners(ctx, &elb.CreateLoadBalancerListenersInput{LoadBalancerName: &s.names.balancer, Listeners: []elbtypes.Listener{l.forAPI()}})
+	if err == nil || hasCode(err, "DuplicateListener") {
+		s.routes[l.Port] = route{l.Listener, s.pools[0]}
+	}
 	return err
 }
 
 func (s *classicSync) deleteListener(ctx context.Context, port int32) error {
 	_, err := s.elb.DeleteLoadBalancerListeners(ctx, &elb.DeleteLoadBalancerListenersInput{LoadBalancerName: &s.names.balancer, LoadBalancerPorts: []int32{port}})
+	if !isRefusal(err) {
+		delete(s.routes, port)
+	}
 	return err
 }
 
-// replaceListener puts the old listener back if AWS refuses the new one, so
-// that a mistyped certificate does not close the port.
+// replaceListener puts the old listener back if the port may be left without one.
 func (s *classicSync) replaceListener(ctx context.Context, have, want classicListener) error {
-	if err := s.deleteListener(ctx, have.Port); err != nil {
-		return err
+	failure := s.deleteListener(ctx, have.Port)
+	if failure == nil {
+		failure = s.createListener(ctx, want)
 	}
-	refusal := s.createListener(ctx, want)
-	if refusal == nil {
-		return nil
+	if _, listening := s.routes[have.Port]; listening {
+		return failure
 	}
 	err := s.createListener(ctx, have)
 	if policies := s.descriptionAt(have.Port).PolicyNames; err == nil && len(policies) > 0 {
 		err = s.setListenerPolicies(ctx, have.Port, policies)
 	}
-	// A port that stays closed must be retried, even if the refusal is permanent.
-	return cmp.Or(ignoring(err, "DuplicateListener"), refusal)
+	// A port that stays closed must be retried, even if the failure is permanent.
+	return cmp.Or(ignoring(err, "DuplicateListener"), failure)
 }
 
 func (s *classicSync) swapCertificate(ctx context.Context, have, want classicListener) error {
@@ -151,8 +173,11 @@ func (s *classicSync) swapCertificate(ctx context.Context, have, want classicLis
 		})
 		return err
 	})
-	if !allowed {
-		return s.replaceListener(ctx, have, want)
+	if allowed {
+		return err
 	}
-	return err
+	if err := s.tryListener(ctx, want); err != nil {
+		return err
+	}
+	return s.replaceListener(ctx, have, want)
 }

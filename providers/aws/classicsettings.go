@@ -2,9 +2,6 @@ package aws
 
 import (
 	"context"
-	"fmt"
-	"maps"
-	"slices"
 	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -15,84 +12,26 @@ import (
 	"github.com/ballast/ballast/providers"
 )
 
-const (
-	proxyPolicy     = "k8s-proxyprotocol-enabled"
-	tlsPolicyPrefix = "k8s-SSLNegotiationPolicy-"
-)
-
-func (s *classicSync) planPolicies() {
-	s.planProxyProtocol()
-	if s.spec.TLSPolicy == "" {
-		return
+// wantedHealthCheck keeps an SSL probe that cloud-provider-aws gave to a plain node
+// port, whose pods may speak TLS after all. An edit of that listener corrects it.
+func (s *classicSync) wantedHealthCheck(ctx context.Context) awsspec.HealthCheck {
+	want, literal := s.spec.Health, s.spec.Health
+	literal.Protocol = awsspec.SSL
+	if !s.spec.ProbesPlainPort || s.have.HealthCheck == nil || !strings.EqualFold(aws.ToString(s.have.HealthCheck.Target), probe(literal)) {
+		return want
 	}
-	// A listener that is made again loses its policies, and one with a new certificate may be.
-	name := tlsPolicyPrefix + s.spec.TLSPolicy
-	bare := slices.DeleteFunc(slices.Clone(s.spec.Listeners), func(l awsspec.Listener) bool {
-		return !l.Secure() || (s.isCurrent(l) && slices.Contains(s.descriptionAt(l.Port).PolicyNames, name))
-	})
-	if len(bare) > 0 {
-		s.planPolicy(name, "SSLNegotiationPolicyType", "Reference-Security-Policy", s.spec.TLSPolicy)
-	}
-	for _, l := range bare {
-		s.step(providers.Modify, "policy of "+listenerResource(l.Protocol, l.Port), s.spec.TLSPolicy, func(ctx context.Context) error {
-			return s.setListenerPolicies(ctx, l.Port, []string{name})
-		})
-	}
-}
-
-func (s *classicSync) setListenerPolicies(ctx context.Context, port int32, policies []string) error {
-	_, err := s.elb.SetLoadBalancerPoliciesOfListener(ctx, &elb.SetLoadBalancerPoliciesOfListenerInput{LoadBalancerName: &s.names.balancer, LoadBalancerPort: port, PolicyNames: policies})
-	return err
-}
-
-func (s *classicSync) planPolicy(name, kind, attribute, value string) {
-	if s.have.Policies != nil && slices.Contains(s.have.Policies.OtherPolicies, name) {
-		return
-	}
-	s.step(providers.Add, "policy "+name, "", func(ctx context.Context) error {
-		_, err := s.elb.CreateLoadBalancerPolicy(ctx, &elb.CreateLoadBalancerPolicyInput{
-			LoadBalancerName: &s.names.balancer, PolicyName: &name, PolicyTypeName: &kind,
-			PolicyAttributes: []elbtypes.PolicyAttribute{{AttributeName: &attribute, AttributeValue: &value}},
-		})
-		return ignoring(err, "DuplicatePolicyName")
-	})
-}
-
-// planProxyProtocol leaves a node port's other policies in place.
-func (s *classicSync) planProxyProtocol() {
-	policies := map[int32][]string{}
 	for _, l := range s.spec.Listeners {
-		policies[l.NodePort] = nil
-	}
-	for _, backend := range s.have.BackendServerDescriptions {
-		policies[aws.ToInt32(backend.InstancePort)] = backend.PolicyNames
-	}
-	planned := false
-	for _, port := range slices.Sorted(maps.Keys(policies)) {
-		want := s.spec.ProxyProtocol && slices.ContainsFunc(s.spec.Listeners, func(l awsspec.Listener) bool { return l.NodePort == port })
-		if want == slices.Contains(policies[port], proxyPolicy) {
-			continue
+		if have, _ := s.listenerAt(l.Port); l.NodePort == want.Port && have.Listener != l {
+			return want
 		}
-		// Not nil: an empty list is how the API is told to remove all.
-		action, names := providers.Remove, slices.DeleteFunc(append([]string{}, policies[port]...), func(name string) bool { return name == proxyPolicy })
-		if want {
-			action, names = providers.Add, append(names, proxyPolicy)
-		}
-		if want && !planned {
-			s.planPolicy(proxyPolicy, "ProxyProtocolPolicyType", "ProxyProtocol", "true")
-			planned = true
-		}
-		s.step(action, fmt.Sprintf("PROXY protocol on node port %d", port), "", func(ctx context.Context) error {
-			_, err := s.elb.SetLoadBalancerPoliciesForBackendServer(ctx, &elb.SetLoadBalancerPoliciesForBackendServerInput{
-				LoadBalancerName: &s.names.balancer, InstancePort: &port, PolicyNames: names,
-			})
-			return err
-		})
 	}
+	warnf(ctx, "node port %d gets plain traffic but is probed by SSL, so the nodes fail their checks unless it speaks TLS; set %shealthcheck-protocol to TCP, or to SSL to keep this", want.Port, awsspec.Prefix)
+	return literal
 }
 
-func (s *classicSync) planHealthCheck() {
-	want, target := s.spec.Health, probe(s.spec.Health)
+func (s *classicSync) planHealthCheck(ctx context.Context) {
+	want := s.wantedHealthCheck(ctx)
+	target := probe(want)
 	changed := differences{target}
 	if have := s.have.HealthCheck; have != nil {
 		changed = nil

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/aws/arn"
 	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 	"github.com/aws/aws-sdk-go-v2/credentials/stscreds"
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
@@ -23,6 +25,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/cloudmetrics"
+	"github.com/ballast/ballast/internal/extension"
 )
 
 // The largest pages and batches that the APIs take.
@@ -34,6 +37,9 @@ const (
 	maxTargetsBatch = 200
 )
 
+// requestTimeout ends a request that gets no answer, which the SDK then sends again. The SDK has none of its own.
+const requestTimeout = 30 * time.Second
+
 var errDryRun = errors.New("a dry run makes no change")
 
 type clients struct {
@@ -44,23 +50,32 @@ type clients struct {
 	readOnly atomic.Bool
 }
 
-func newClients(ctx context.Context, config *config, options []func(*awsconfig.LoadOptions) error) (*clients, error) {
-	options = append(options, awsconfig.WithRegion(config.region))
+// loadSettings learns the region before the credentials, since web identity makes its STS client with it.
+func loadSettings(ctx context.Context, config *config, options []func(*awsconfig.LoadOptions) error) (aws.Config, error) {
+	options = append([]func(*awsconfig.LoadOptions) error{awsconfig.WithHTTPClient(awshttp.NewBuildableClient().WithTimeout(requestTimeout))}, options...)
 	if o, ok := config.override(serviceMetadata); ok {
 		options = append(options, awsconfig.WithEC2IMDSEndpoint(o.URL))
 	}
-	sdk, err := awsconfig.LoadDefaultConfig(ctx, options...)
+	sdk, err := awsconfig.LoadDefaultConfig(ctx, append(options, awsconfig.WithRegion(config.region))...)
+	if err == nil && sdk.Region == "" {
+		own, unknown := imds.NewFromConfig(sdk).GetRegion(ctx, nil)
+		if unknown != nil {
+			return sdk, fmt.Errorf("the AWS region is unknown; set Region in the cloud config, or AWS_REGION (instance metadata: %w)", explain(unknown))
+		}
+		sdk, err = awsconfig.LoadDefaultConfig(ctx, append(options, awsconfig.WithRegion(own.Region))...)
+	}
 	if err != nil {
-		return nil, fmt.Errorf("loading the AWS SDK's settings: %w", err)
+		return sdk, fmt.Errorf("loading the AWS SDK's settings: %w", err)
+	}
+	return sdk, nil
+}
+
+func newClients(ctx context.Context, config *config, options []func(*awsconfig.LoadOptions) error) (*clients, error) {
+	sdk, err := loadSettings(ctx, config, options)
+	if err != nil {
+		return nil, err
 	}
 	c := &clients{metadata: imds.NewFromConfig(sdk)}
-	if sdk.Region == "" {
-		own, err := c.metadata.GetRegion(ctx, nil)
-		if err != nil {
-			return nil, fmt.Errorf("the AWS region is unknown; set Region in the cloud config, or AWS_REGION (instance metadata: %w)", explain(err))
-		}
-		sdk.Region = own.Region
-	}
 	config.region = sdk.Region
 	if idle := config.idleOverrides(); len(idle) > 0 {
 		klog.Warningf("The cloud config's ServiceOverride %q has no effect: it is not for EC2, Elastic Load Balancing (v2), STS or ec2imds in %s", idle, sdk.Region)
@@ -108,9 +123,11 @@ func assumeRole(sdk aws.Config, config *config) aws.CredentialsProvider {
 	return aws.NewCredentialsCache(stscreds.NewAssumeRoleProvider(client, config.Global.RoleARN))
 }
 
+const countRequestsID = "BallastCount"
+
 // countRequests sits inside the SDK's retry loop, so each resend counts.
 func countRequests(stack *middleware.Stack) error {
-	return stack.Finalize.Add(middleware.FinalizeMiddlewareFunc("BallastCount",
+	return stack.Finalize.Add(middleware.FinalizeMiddlewareFunc(countRequestsID,
 		func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
 			out, metadata, err := next.HandleFinalize(ctx, in)
 			cloudmetrics.Request(providerName, awsmiddleware.GetOperationName(ctx), isThrottle(err))
@@ -118,12 +135,22 @@ func countRequests(stack *middleware.Stack) error {
 		}), middleware.After)
 }
 
-// guardWrites keeps a dry run's promise whatever the code above it does.
+// guardWrites stops the writes of a dry run and of a deposed leader, whatever the
+// code above it does. Leadership is checked last, and again for each resend.
 func (c *clients) guardWrites(stack *middleware.Stack) error {
-	if c.readOnly.Load() && !strings.HasPrefix(stack.ID(), "Describe") {
+	if strings.HasPrefix(stack.ID(), "Describe") {
+		return nil
+	}
+	if c.readOnly.Load() {
 		return errDryRun
 	}
-	return nil
+	return stack.Finalize.Insert(middleware.FinalizeMiddlewareFunc("BallastLeadership",
+		func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+			if err := extension.CheckLeadership(ctx); err != nil {
+				return middleware.FinalizeOutput{}, middleware.Metadata{}, err
+			}
+			return next.HandleFinalize(ctx, in)
+		}), countRequestsID, middleware.Before)
 }
 
 type paginator[Page, Options any] interface {

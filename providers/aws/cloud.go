@@ -6,7 +6,8 @@
 // and applies them. Every step may be the last before a crash, so:
 //   - a resource is tagged by the call that creates it, or has a name that
 //     only this Service's UID gives;
-//   - new targets and rules go in before old ones come out;
+//   - source ranges are narrowed first, and even if planning fails;
+//   - otherwise new targets and rules go in before old ones come out;
 //   - node rules exist only while a tagged resource does, which is how an
 //     orphan's rules are found.
 package aws

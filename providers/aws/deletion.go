@@ -7,6 +7,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	elb "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing"
+	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -22,6 +23,8 @@ type deletion struct {
 	*job
 	networkARN      string
 	hasClassic      bool
+	classicTags     tags
+	allClassic      []elbtypes.LoadBalancerDescription
 	doomedTargets   []targetGroup
 	doomedGroups    []*securityGroup
 	targetsInVPC    []targetGroup
@@ -34,11 +37,13 @@ type deletion struct {
 
 func (j *job) planDeletion(ctx context.Context) error {
 	d := &deletion{job: j}
-	for _, observe := range []func(context.Context) error{j.findNetwork, j.findClassic, d.observeClassic, d.observeNetwork, d.observeGroups} {
+	for _, observe := range []func(context.Context) error{j.findNetwork, d.observeClassic, d.observeNetwork, d.observeGroups} {
 		if err := observe(ctx); err != nil {
 			return err
 		}
 	}
+	j.eviction = j.classicEviction(d.classicTags)
+	j.eviction.final, j.eviction.allTargetGroups, j.eviction.allClassic = true, &d.targetsInVPC, &d.allClassic
 	if d.blind {
 		warnf(ctx, "the controller's IAM role lacks the permission %s, so only what listeners lead to or what has an exactly computed name is deleted; look for target groups named %s* that were left earlier", readingTags.permission, j.names.stem)
 	}
@@ -74,14 +79,30 @@ func (d *deletion) mayDelete(t tags, remembered bool, check error) (bool, error)
 	return ours, nil
 }
 
+// observeClassic lists them all, since the others may share the load balancer's security groups.
 func (d *deletion) observeClassic(ctx context.Context) (err error) {
+	if d.allClassic, err = d.readClassic(ctx, nil); err != nil {
+		return err
+	}
+	for i, balancer := range d.allClassic {
+		if aws.ToString(balancer.LoadBalancerName) == d.names.balancer {
+			d.classic = &d.allClassic[i]
+		}
+	}
+	// A list of several pages can miss one while others are being deleted.
+	if d.classic == nil && len(d.allClassic) >= elbPageSize {
+		if err := d.findClassic(ctx); err != nil {
+			return err
+		}
+	}
 	if d.classic == nil {
 		d.hasClassic = d.memory.madeClassic
 		return nil
 	}
 	t, check := d.checkClassic(ctx)
+	d.classicTags = t
 	if d.hasClassic, err = d.mayDelete(t, d.memory.madeClassic, check); !d.hasClassic {
-		d.classic, d.sparedAny = nil, true
+		d.classic, d.classicTags, d.sparedAny = nil, nil, true
 	}
 	return err
 }
@@ -189,10 +210,9 @@ func (d *deletion) planRules(ctx context.Context) error {
 	if d.networkIsTheirs || (!foundOurs && (d.sparedAny || isElsewhere(d.service))) {
 		return nil
 	}
-	ev := d.classicEviction(d.managedGroup(awsspec.Classic))
-	ev.final, ev.allTargetGroups = true, &d.targetsInVPC
+	ev := d.eviction
 	for _, g := range d.doomedTargets {
-		ev.probedPorts = append(ev.probedPorts, g.probedPort())
+		ev.nodePorts, ev.probedPorts = append(ev.nodePorts, g.port), append(ev.probedPorts, g.probedPort())
 	}
 	return d.planEviction(ctx, ev)
 }

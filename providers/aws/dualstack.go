@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 
 	"github.com/ballast/ballast/internal/spec/awsspec"
@@ -33,7 +34,7 @@ func (s *networkSync) addressType() v2types.IpAddressType {
 // chooseAddressType follows the Service at creation and on an edit. Otherwise
 // the wish may be one that cloud-provider-aws has been ignoring.
 func (s *networkSync) chooseAddressType(ctx context.Context) error {
-	edited := s.previous != nil && (s.previous.AddressType != s.spec.AddressType || s.previous.PrefersDualStack != s.spec.PrefersDualStack)
+	edited := s.before.addressType != s.after.addressType
 	s.dualStack = s.isDualStack()
 	switch {
 	case s.network != nil && !edited:
@@ -76,4 +77,17 @@ func (s *networkSync) dualStackObstacle(ctx context.Context) (obstacle, err erro
 		return providers.NeedsAdmin(fmt.Errorf("dual-stack needs an IPv6 range in each subnet; add one to %s", subnets[i].id)), nil
 	}
 	return nil, nil
+}
+
+func (s *networkSync) planAddressType() {
+	if s.network == nil || s.dualStack == s.isDualStack() {
+		return
+	}
+	s.step(providers.Modify, "address type of "+s.resource(), "to "+string(s.addressType()), func(ctx context.Context) error {
+		_, err := s.elbv2.SetIpAddressType(ctx, &elbv2.SetIpAddressTypeInput{LoadBalancerArn: s.network.LoadBalancerArn, IpAddressType: s.addressType()})
+		if err == nil {
+			s.network.IpAddressType = s.addressType()
+		}
+		return err
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws/retry"
 	"github.com/aws/smithy-go"
+	smithyhttp "github.com/aws/smithy-go/transport/http"
 	"k8s.io/cloud-provider/api"
 
 	"github.com/ballast/ballast/providers"
@@ -19,28 +21,38 @@ import (
 // settleDelay is the wait for something that AWS is still doing.
 const settleDelay = 15 * time.Second
 
+const addressCure = "disassociate the Elastic IP or free the private address, or name another"
+
 var (
 	deniedCodes     = []string{"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 	credentialCodes = []string{"AuthFailure", "InvalidClientTokenId", "SignatureDoesNotMatch", "UnrecognizedClientException", "OptInRequired"}
-	permanentCodes  = []string{
-		"ValidationError", "InvalidConfigurationRequest", "InvalidScheme", "InvalidSubnet", "SubnetNotFound",
-		"AllocationIdNotFound", "AvailabilityZoneNotSupported", "SSLPolicyNotFound", "UnsupportedProtocol",
-		"IncompatibleProtocols", "TooManyTags", "TooManyListeners", "DuplicateTagKeys", "TagLimitExceeded",
-	}
+	// Only an edit of the Service can mend these.
+	permanentCodes = []string{"InvalidScheme", "SSLPolicyNotFound", "UnsupportedProtocol", "IncompatibleProtocols", "DuplicateTagKeys"}
+	// The cause of these may lie outside the Service, such as in a subnet or a bucket's policy.
+	outsideCodes = []string{"ValidationError", "InvalidConfigurationRequest", "InvalidSubnet", "SubnetNotFound", "AllocationIdNotFound", "AvailabilityZoneNotSupported"}
 	// These say that a read was behind, or that a resource is still held.
 	inProgressCodes = []string{
 		"ResourceInUse", "DependencyViolation", "PriorRequestNotComplete", "DuplicateListener", "DuplicateLoadBalancerName",
-		"DuplicateTargetGroupName", "InvalidGroup.Duplicate", "InvalidGroup.NotFound",
+		"DuplicateTargetGroupName", "InvalidGroup.Duplicate", "InvalidGroup.NotFound", "InvalidSecurityGroup",
 	}
 	adminCures = map[string]string{
-		"RulesPerSecurityGroupLimitExceeded": `raise the VPC quota "Inbound or outbound rules per security group", or use fewer ports and source ranges`,
-		"SecurityGroupLimitExceeded":         `raise the VPC quota "VPC security groups per Region"`,
-		"TooManyLoadBalancers":               "raise the Elastic Load Balancing quota of load balancers per Region",
-		"TooManyTargetGroups":                `raise the Elastic Load Balancing quota "Target Groups per Region"`,
-		"TooManyTargets":                     "raise the Elastic Load Balancing quota of targets, or narrow the nodes with " + providers.NodeSelectorAnnotation,
-		"CertificateNotFound":                "check that the certificate exists in this region and has been issued",
-		"OperationNotPermitted":              "lift what forbids it, such as deletion protection or a limit on the account",
+		"SecurityGroupLimitExceeded": `raise the VPC quota "VPC security groups per Region"`,
+		"TooManyLoadBalancers":       "raise the Elastic Load Balancing quota of load balancers per Region",
+		"TooManyTargetGroups":        `raise the Elastic Load Balancing quota "Target Groups per Region"`,
+		"TooManyTargets":             "raise the Elastic Load Balancing quota of targets, or narrow the nodes with " + providers.NodeSelectorAnnotation,
+		"CertificateNotFound":        "check that the certificate exists in this region and has been issued",
+		"OperationNotPermitted":      "lift what forbids it, such as deletion protection or a limit on the account",
 	}
+	// ResourceInUse from these calls lasts until a person acts.
+	inUseCures = map[string]string{
+		"DeleteLoadBalancer": "remove the load balancer from the VPC endpoint service, or whatever else holds it",
+		"CreateLoadBalancer": addressCure,
+		"SetSubnets":         addressCure,
+	}
+
+	// AWS gives one code to many causes, and only the message tells them apart.
+	badValue      = regexp.MustCompile(`failed to satisfy constraint`)
+	notSettledYet = regexp.MustCompile(`(?i)multiple subnets in the same|security groups are invalid`)
 
 	deniedAction = regexp.MustCompile(`perform: ([a-z0-9]+:[A-Za-z]+)`)
 	requestID    = regexp.MustCompile(`(?i)[,;(]? *request ?id: [^ ,;)]*\)?`)
@@ -62,6 +74,15 @@ func ignoring(err error, codes ...string) error {
 	}
 	return err
 }
+
+// isRefusal reports whether AWS answered no, so that the call surely had no effect.
+func isRefusal(err error) bool {
+	answer, ok := errors.AsType[*smithyhttp.ResponseError](err)
+	return ok && codeOf(err) != "" && (answer.HTTPStatusCode() < http.StatusInternalServerError || isThrottle(err))
+}
+
+// joinErrors keeps both on one line, with the class of the first.
+func joinErrors(first, second error) error { return fmt.Errorf("%w; also: %s", first, second.Error()) }
 
 func isThrottle(err error) bool {
 	_, listed := retry.DefaultThrottleErrorCodes[codeOf(err)]
@@ -106,10 +127,14 @@ func explain(err error) error {
 		return providers.NeedsAdmin(fmt.Errorf("the controller's IAM role lacks the permission %s", permission(call, message)))
 	case slices.Contains(credentialCodes, code):
 		return providers.NeedsAdmin(fmt.Errorf("%s: %s: AWS does not accept the controller's credentials", call.OperationName, code))
-	case slices.Contains(permanentCodes, code):
+	case slices.Contains(permanentCodes, code), code == "ValidationError" && badValue.MatchString(message):
 		return providers.DoNotRetry(plain)
-	case slices.Contains(inProgressCodes, code):
+	case code == "ResourceInUse" && inUseCures[call.OperationName] != "":
+		return providers.NeedsAdmin(fmt.Errorf("%w; %s", plain, inUseCures[call.OperationName]))
+	case slices.Contains(inProgressCodes, code), notSettledYet.MatchString(message):
 		return inProgress("waiting for AWS: %v", plain)
+	case slices.Contains(outsideCodes, code):
+		return providers.NeedsAdmin(plain)
 	case adminCures[code] != "":
 		return providers.NeedsAdmin(fmt.Errorf("%w; %s", plain, adminCures[code]))
 	case strings.HasPrefix(code, "TooMany"), strings.HasSuffix(code, "LimitExceeded"):

@@ -17,30 +17,32 @@ type eviction struct {
 	*job
 	// final says that the load balancer is being deleted.
 	final bool
-	// probedPorts are those of the deleted target groups.
-	probedPorts []int32
-	// sources are a Classic Load Balancer's groups, mains those that may have
-	// been its main one, and managed the one made for it.
-	sources, mains []string
-	managed        string
+	// claimedOnly says that only the nodes have changed since the last eviction,
+	// so only the groups that they have left need a look.
+	claimedOnly bool
+	// nodePorts and probedPorts are those of a Network Load Balancer's target
+	// groups, whose rules may bear the name of the Service that had the port before.
+	nodePorts, probedPorts []int32
+	// sources are a Classic Load Balancer's groups. The rules for those in
+	// undescribed are its own even without a description.
+	sources, undescribed []string
 
 	// Each list is read at most once, and only if a rule may be shared.
 	allTargetGroups *[]targetGroup
 	allClassic      *[]elbtypes.LoadBalancerDescription
 }
 
-func (ev *eviction) surplus(ctx context.Context, e ruleEditor, group *securityGroup, needed rules) (rules, error) {
-	claimed := e.claims[ev.names.balancer].needs[group.id]
+func (ev *eviction) surplus(ctx context.Context, group *securityGroup, needed, claimed rules) (rules, error) {
 	present := group.rules
 	if len(claimed) > 0 {
-		present = e.revocable(group.id)
+		present = ev.firewall.revocable(group.id)
 	}
 	surplus, released := rules{}, claimed.without(needed)
 	for r, description := range present {
-		if needed.has(r) || !ev.concerns(group, r, description, released) || e.claimedByOther(ev.names.balancer, group.id, r) {
+		if needed.has(r) || !ev.concerns(group, r, description, released) {
 			continue
 		}
-		inUse, err := ev.usedByUnknown(ctx, e, group.id, present, r)
+		inUse, err := ev.usedByOther(ctx, group.id, present, r)
 		if err != nil {
 			return nil, err
 		}
@@ -49,7 +51,7 @@ func (ev *eviction) surplus(ctx context.Context, e ruleEditor, group *securityGr
 		}
 	}
 	if len(surplus) > 0 || len(released) > 0 {
-		maps.Copy(surplus, ev.idleMTURules(e, group.id, present.without(surplus), needed))
+		maps.Copy(surplus, ev.idleMTURules(group.id, present.without(surplus), needed))
 	}
 	return surplus, nil
 }
@@ -57,88 +59,110 @@ func (ev *eviction) surplus(ctx context.Context, e ruleEditor, group *securityGr
 // concerns reports whether the rule is the load balancer's own, or one that it shared.
 func (ev *eviction) concerns(group *securityGroup, r rule, description string, released rules) bool {
 	if prefix, balancer := describedFor(description); prefix != "" {
-		return balancer == ev.names.balancer || released.has(r) || (prefix == healthRulePrefix && slices.Contains(ev.probedPorts, r.from))
+		ports := ev.nodePorts
+		if prefix == healthRulePrefix {
+			ports = ev.probedPorts
+		}
+		return balancer == ev.names.balancer || released.has(r) || slices.Contains(ports, r.from)
 	}
 	if r != groupRule(r.source) || r.source == group.id {
 		return false
 	}
-	used := slices.Contains(ev.sources, r.source) || released.has(r)
 	if owner, described := strings.CutPrefix(description, classicRulePrefix); described {
+		used := slices.Contains(ev.sources, r.source) || released.has(r)
+		if owner == "" {
+			return used // it was made before the owner was known
+		}
 		// A deletion also finds what is left of a load balancer whose groups are no longer known.
-		return owner == ev.host.Owner && (used || (ev.final && owner != ""))
+		return owner == ev.marks.Owner && (used || ev.final)
 	}
-	// cloud-provider-aws describes no such rule, and treats the main group's in the cluster's groups as its own.
-	return used && description == "" && slices.Contains(ev.mains, r.source) && ev.cluster.marks(group.tags)
+	return description == "" && slices.Contains(ev.undescribed, r.source) && ev.cluster.marks(group.tags)
 }
 
-// usedByUnknown reports whether a load balancer without a complete claim relies on r.
-func (ev *eviction) usedByUnknown(ctx context.Context, e ruleEditor, group string, present rules, r rule) (bool, error) {
-	unknown := func(balancer string) bool { return balancer != ev.names.balancer && !e.knows(balancer) }
-	admitted := func(balancer string) bool {
-		return slices.Contains(slices.Collect(maps.Values(present)), clientRulePrefix+balancer)
+// usedByOther reports whether another load balancer relies on r, one of the rules present in group.
+func (ev *eviction) usedByOther(ctx context.Context, group string, present rules, r rule) (bool, error) {
+	if ev.firewall.claimedByOther(ev.names.balancer, group, r) {
+		return true, nil
 	}
 	switch prefix, describer := describedFor(present[r]); {
-	case prefix == "" && r.source == ev.managed:
-		return false, nil
 	case prefix == "":
-		balancers, err := once(&ev.allClassic, func() ([]elbtypes.LoadBalancerDescription, error) { return ev.readClassic(ctx, nil) })
-		return slices.ContainsFunc(balancers, func(b elbtypes.LoadBalancerDescription) bool {
-			return unknown(aws.ToString(b.LoadBalancerName)) && slices.Contains(b.SecurityGroups, r.source)
-		}), err
-	case prefix == clientRulePrefix && describer == ev.names.balancer && (ev.final || ev.access.needed.covers(r.from)):
+		return ev.attachedToUnsynced(ctx, r.source)
+	case prefix == healthRulePrefix:
+		return ev.probedByUnsynced(ctx, group, present, r)
+	case describer == ev.names.balancer && ev.hasNodePort(r.from):
 		return false, nil // a node port belongs to one Service at a time
-	case prefix == clientRulePrefix:
-		return ev.portReachedBy(ctx, unknown, group, r.from)
-	case unknown(describer) && admitted(describer):
-		return true, nil
 	default:
-		groups, err := ev.targetGroupsInVPC(ctx)
-		return slices.ContainsFunc(groups, func(g targetGroup) bool {
-			return g.probedPort() == r.from && slices.ContainsFunc(g.balancers, func(b string) bool { return unknown(b) && (b == describer || admitted(b)) })
-		}), err
+		// A node port that has passed to another Service keeps the rule, and the description, of the first.
+		return ev.reachedByUnsynced(ctx, group, func(g targetGroup) bool { return g.port == r.from })
 	}
+}
+
+func (ev *eviction) isUnsynced(balancer string) bool {
+	return balancer != ev.names.balancer && !ev.firewall.knows(balancer)
+}
+
+func (ev *eviction) attachedToUnsynced(ctx context.Context, group string) (bool, error) {
+	balancers, err := once(&ev.allClassic, func() ([]elbtypes.LoadBalancerDescription, error) { return ev.readClassic(ctx, nil) })
+	return slices.ContainsFunc(balancers, func(b elbtypes.LoadBalancerDescription) bool {
+		return slices.Contains(b.SecurityGroups, group) && ev.isUnsynced(aws.ToString(b.LoadBalancerName))
+	}), err
+}
+
+// probedByUnsynced goes by the descriptions of the group's rules where it can, since they cost no call.
+func (ev *eviction) probedByUnsynced(ctx context.Context, group string, present rules, r rule) (bool, error) {
+	_, describer := describedFor(present[r])
+	descriptions := slices.Collect(maps.Values(present))
+	admitted := func(balancer string) bool { return slices.Contains(descriptions, clientRulePrefix+balancer) }
+	if ev.isUnsynced(describer) && admitted(describer) {
+		return true, nil
+	}
+	probes := func(g targetGroup) bool { return g.probedPort() == r.from }
+	targetGroups, err := ev.targetGroupsInVPC(ctx)
+	if err != nil || slices.ContainsFunc(targetGroups, func(g targetGroup) bool {
+		return probes(g) && slices.ContainsFunc(g.balancers, func(b string) bool { return ev.isUnsynced(b) && (b == describer || admitted(b)) })
+	}) {
+		return true, err
+	}
+	return ev.reachedByUnsynced(ctx, group, probes)
 }
 
 func (ev *eviction) targetGroupsInVPC(ctx context.Context) ([]targetGroup, error) {
 	return once(&ev.allTargetGroups, func() ([]targetGroup, error) { return ev.targetGroups.get(ctx, fresh) })
 }
 
-// portReachedBy reports whether a matching load balancer leads to this port of
-// an instance in group. A node port that has passed to another Service keeps
-// the rule, and the description, of the first.
-func (ev *eviction) portReachedBy(ctx context.Context, match func(balancer string) bool, group string, port int32) (bool, error) {
+// reachedByUnsynced reports whether a matching target group of such a load balancer has an instance in group.
+func (ev *eviction) reachedByUnsynced(ctx context.Context, group string, match func(targetGroup) bool) (bool, error) {
 	targetGroups, err := ev.targetGroupsInVPC(ctx)
 	if err != nil {
 		return false, err
 	}
-	var instances []string
 	for _, g := range targetGroups {
-		if !g.byInstance || g.port != port || !slices.ContainsFunc(g.balancers, match) {
+		if !g.byInstance || !match(g) || !slices.ContainsFunc(g.balancers, ev.isUnsynced) {
 			continue
 		}
 		p, err := ev.readPool(ctx, g)
-		if err != nil {
+		if hasCode(err, "TargetGroupNotFound") {
+			continue
+		} else if err != nil {
 			return false, err
 		}
-		for t := range p.members {
-			instances = append(instances, t.instance)
+		machines, err := ev.machines.lookUp(ctx, instancesOf(p.members.UnsortedList()), aged)
+		if err != nil || slices.ContainsFunc(machines, func(m machine) bool { return slices.Contains(m.groups, group) }) {
+			return true, err
 		}
 	}
-	machines, err := ev.machines.lookUp(ctx, instances, aged)
-	return slices.ContainsFunc(machines, func(m machine) bool { return slices.Contains(m.groups, group) }), err
+	return false, nil
 }
 
 // idleMTURules are those whose CIDR no remaining client rule has.
-func (ev *eviction) idleMTURules(e ruleEditor, group string, remaining, needed rules) rules {
-	idle := remaining.where(func(r rule, description string) bool {
-		return description == mtuRuleDescription && !needed.has(r) && !e.claimedByOther(ev.names.balancer, group, r)
-	})
+func (ev *eviction) idleMTURules(group string, remaining, needed rules) rules {
+	idle := remaining.where(func(r rule, description string) bool { return description == mtuRuleDescription && !needed.has(r) })
 	for r, description := range remaining {
 		if prefix, _ := describedFor(description); prefix == clientRulePrefix {
 			delete(idle, mtuRule(r.source))
 		}
 	}
-	return idle
+	return idle.where(func(r rule, _ string) bool { return !ev.firewall.claimedByOther(ev.names.balancer, group, r) })
 }
 
 func once[T any](kept **T, read func() (T, error)) (T, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -36,40 +37,38 @@ func (g securityGroups) rulesOf(id string) rules {
 }
 
 // firewall is the one place that writes security group rules. Services share
-// the nodes' groups, so each decides under one lock, on a view that includes
-// all earlier writes.
+// the nodes' groups, so a load balancer claims a rule before it relies on it,
+// and a rule that another has claimed is never revoked. The cached groups
+// include all earlier writes.
 type firewall struct {
 	*account
 	groups *shared[securityGroups]
 
 	// The rest is guarded by the lock of groups.
-	claims map[string]claim
-	writes map[placedRule]ruleWrite
-}
-
-type placedRule struct {
-	group string
-	rule
+	claims      map[string]claim
+	writes      map[string]map[rule]ruleWrite
+	revocations []*revocation
 }
 
 type ruleWrite struct {
 	granted     bool
 	description string
 	at          time.Time
+	// lastRead is the last read of the groups that began before the write ended.
+	lastRead int
 }
 
-// claim is the rules that one load balancer needs, by node group. EC2 keeps a
-// single copy of a rule that several need, with the first one's description.
-type claim struct {
-	needs map[string]rules
-	// complete is false while the load balancer may still rely on rules from before this process.
-	complete bool
-	at       time.Time
+// revocation is a call that is under way.
+type revocation struct {
+	group string
+	rules rules
+	done  chan struct{}
 }
 
 func newFirewall(a *account) *firewall {
-	f := &firewall{account: a, claims: map[string]claim{}, writes: map[placedRule]ruleWrite{}}
+	f := &firewall{account: a, claims: map[string]claim{}, writes: map[string]map[rule]ruleWrite{}}
 	f.groups = newShared(a.now, f.read)
+	f.groups.amend = f.addRecentWrites
 	return f
 }
 
@@ -78,107 +77,126 @@ func (f *firewall) read(ctx context.Context) (securityGroups, error) {
 	list, err := all(ctx, ec2.NewDescribeSecurityGroupsPaginator(f.ec2, input), func(page *ec2.DescribeSecurityGroupsOutput) []ec2types.SecurityGroup {
 		return page.SecurityGroups
 	})
-	if err != nil {
-		return nil, err
-	}
 	groups := make(securityGroups, len(list))
 	for _, g := range list {
 		id := aws.ToString(g.GroupId)
 		groups[id] = &securityGroup{id, aws.ToString(g.GroupName), aws.ToString(g.Description), ec2Tags(g.Tags), rulesFrom(g.IpPermissions)}
 	}
+	return groups, err
+}
+
+func (f *firewall) addRecentWrites(groups securityGroups, read int) {
 	now := f.now()
-	maps.DeleteFunc(f.writes, func(_ placedRule, w ruleWrite) bool { return now.Sub(w.at) > readLag })
-	// An empty claim outlives its load balancer for as long as a list may show that.
-	maps.DeleteFunc(f.claims, func(_ string, c claim) bool { return len(c.needs) == 0 && now.Sub(c.at) > aged })
-	// Relying on a revoked rule would drop traffic, while granting one twice is harmless.
-	for placed, write := range f.writes {
-		if !write.granted {
-			delete(groups.rulesOf(placed.group), placed.rule)
+	f.forgetOldClaims(now)
+	for id, writes := range f.writes {
+		maps.DeleteFunc(writes, func(_ rule, w ruleWrite) bool { return w.lastRead < read && now.Sub(w.at) > readLag })
+		for r, write := range writes {
+			// Relying on a revoked rule would drop traffic, while granting one twice is harmless.
+			if !write.granted {
+				delete(groups.rulesOf(id), r)
+			} else if write.lastRead >= read && groups[id] != nil {
+				groups[id].rules[r] = write.description
+			}
+		}
+		if len(writes) == 0 {
+			delete(f.writes, id)
 		}
 	}
-	return groups, nil
 }
 
-// ruleEditor is the firewall while its lock is held.
-type ruleEditor struct {
-	*firewall
-	view *securityGroups
-}
-
-func (f *firewall) edit(ctx context.Context, edit func(ruleEditor) error) error {
-	return f.groups.with(ctx, anyAge, func(view *securityGroups) error { return edit(ruleEditor{f, view}) })
-}
-
-// revocable returns a group's rules, with those granted too lately to be seen.
-func (e ruleEditor) revocable(group string) rules {
-	present := rules{}
-	for placed, write := range e.writes {
-		if placed.group == group && write.granted {
-			present[placed.rule] = write.description
+// revocable returns a group's rules, with those granted too lately to be seen. The caller must not modify them.
+func (f *firewall) revocable(group string) (present rules) {
+	f.groups.locked(func() {
+		present = f.groups.value.rulesOf(group)
+		unseen := rules{}
+		for r, write := range f.writes[group] {
+			if write.granted && !present.has(r) {
+				unseen[r] = write.description
+			}
 		}
-	}
-	maps.Copy(present, e.view.rulesOf(group))
+		if len(unseen) > 0 {
+			present = present.with(unseen)
+		}
+	})
 	return present
 }
 
-func (e ruleEditor) grant(ctx context.Context, group string, add rules) error {
+// grant returns the SDK's error as it is.
+func (f *firewall) grant(ctx context.Context, group string, add rules) error {
 	existing, err := inBatches(add.sorted(), maxRulesBatch, func(batch []rule) error {
-		_, err := e.ec2.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: add.permissions(batch)})
+		_, err := f.ec2.AuthorizeSecurityGroupIngress(ctx, &ec2.AuthorizeSecurityGroupIngressInput{GroupId: &group, IpPermissions: add.permissions(batch)})
+		if err == nil {
+			f.groups.locked(func() { f.record(group, add.only(batch), true) })
+		}
 		return err
 	}, "InvalidPermission.Duplicate")
-	if len(existing) > 0 {
+	f.groups.locked(func() {
 		// Unless a read missed our own write, the rule is someone else's.
-		add = maps.Clone(add)
+		found := rules{}
 		for _, r := range existing {
-			if add[r] = ""; e.writes[placedRule{group, r}].granted {
-				add[r] = e.writes[placedRule{group, r}].description
+			if found[r] = ""; f.writes[group][r].granted {
+				found[r] = f.writes[group][r].description
 			}
 		}
+		f.record(group, found, true)
+	})
+	if err != nil && !hasCode(err, ruleQuotaCode) {
+		f.groups.expire()
 	}
-	return e.record(group, add, true, err)
+	return err
 }
 
-func (e ruleEditor) revoke(ctx context.Context, group string, remove rules) error {
-	_, err := inBatches(remove.sorted(), maxRulesBatch, func(batch []rule) error {
-		_, err := e.ec2.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &group, IpPermissions: remove.permissions(batch)})
+// revoke spares the rules that a load balancer other than this one has claimed.
+// It returns the SDK's error as it is.
+func (f *firewall) revoke(ctx context.Context, balancer, group string, remove rules) error {
+	call := &revocation{group: group, done: make(chan struct{})}
+	f.groups.locked(func() {
+		call.rules = remove.where(func(r rule, _ string) bool { return !f.hasOtherClaim(balancer, group, r) })
+		f.revocations = append(f.revocations, call)
+	})
+	_, err := inBatches(call.rules.sorted(), maxRulesBatch, func(batch []rule) error {
+		_, err := f.ec2.RevokeSecurityGroupIngress(ctx, &ec2.RevokeSecurityGroupIngressInput{GroupId: &group, IpPermissions: remove.permissions(batch)})
 		return ignoring(err, "InvalidGroup.NotFound")
 	}, "InvalidPermission.NotFound")
-	return e.record(group, remove, false, err)
+	if err != nil {
+		f.groups.expire()
+	}
+	f.groups.locked(func() {
+		if err == nil {
+			f.record(group, call.rules, false)
+		}
+		f.revocations = slices.DeleteFunc(f.revocations, func(other *revocation) bool { return other == call })
+	})
+	close(call.done)
+	return err
 }
 
-func (e ruleEditor) record(id string, changed rules, granted bool, err error) error {
-	if err != nil {
-		e.groups.expire()
-		return fmt.Errorf("change the rules of security group %s: %w", id, explain(err))
-	}
+// record needs the lock.
+func (f *firewall) record(id string, changed rules, granted bool) {
 	if len(changed) == 0 {
-		return nil
+		return
 	}
 	group := securityGroup{id: id}
-	if known := (*e.view)[id]; known != nil {
+	if known := f.groups.value[id]; known != nil {
 		group = *known
 	}
-	group.rules = group.rules.without(changed)
+	group.rules = group.rules.with(changed)
+	if f.writes[id] == nil {
+		f.writes[id] = map[rule]ruleWrite{}
+	}
 	for r, description := range changed {
-		e.writes[placedRule{id, r}] = ruleWrite{granted, description, e.now()}
-		if granted {
-			group.rules[r] = description
+		f.writes[id][r] = ruleWrite{granted, description, f.now(), f.groups.lastRead}
+		if !granted {
+			delete(group.rules, r)
 		}
 	}
-	*e.view = maps.Clone(*e.view)
-	(*e.view)[id] = &group
-	return nil
+	f.groups.value = maps.Clone(f.groups.value)
+	f.groups.value[id] = &group
 }
 
-// claimedByOther reports whether a load balancer besides this one needs r in group.
-func (e ruleEditor) claimedByOther(balancer, group string, r rule) bool {
-	for other, c := range e.claims {
-		if other != balancer && c.needs[group].has(r) {
-			return true
-		}
+func ruleError(group string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return false
+	return fmt.Errorf("change the rules of security group %s: %w", group, explain(err))
 }
-
-// knows reports whether the claims tell all that balancer needs.
-func (e ruleEditor) knows(balancer string) bool { return e.claims[balancer].complete }

@@ -2,16 +2,18 @@ package aws
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/ballast/ballast/internal/ownership"
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/spec/awsspec"
 	"github.com/ballast/ballast/internal/steps"
 	"github.com/ballast/ballast/providers"
@@ -23,26 +25,47 @@ type job struct {
 	*balancers
 	service *v1.Service
 	names   names
+	marks   extension.Marks
 	memory  *memory
 	// previous lets a job tell an edit from a setting that cloud-provider-aws
 	// ignored, and that adoption must not bring to life.
 	previous *awsspec.Spec
 
-	spec    *awsspec.Spec
-	network *v2types.LoadBalancer
-	classic *elbtypes.LoadBalancerDescription
-	groups  securityGroups
-	nodes   backends
-	pools   []*pool
-	access  access
+	spec *awsspec.Spec
+	// rejected says that no part of spec may take effect.
+	rejected bool
+	// found says that network and classic are nil only for want of such a load balancer.
+	found          bool
+	network        *v2types.LoadBalancer
+	classic        *elbtypes.LoadBalancerDescription
+	currentSubnets []subnet
+	// currentProbes are the ports that the target groups probe now.
+	currentProbes []int32
+	groups        securityGroups
+	nodes         backends
+	pools         []*pool
+	access        access
+	eviction      *eviction
+	// tagsEdited says that the Service's own tags are to be added, and tagsPending that some could not be.
+	tagsEdited, tagsPending bool
+
+	// These tell after a failure whether traffic has stopped. Routes is nil until the listeners are read.
+	routes       map[int32]route
+	firstPorts   sets.Set[int32]
+	maybeRevoked map[string]rules
+	// maybeUnseen says that the load balancer is too new for its absence to mean anything.
+	maybeUnseen bool
 
 	steps steps.List
+	// announced holds the rules that the plan lists so far, by resource.
+	announced      map[string]rules
+	narrowingError error
 	// unfinished fails the job after all its steps, so that one bad node holds up no other.
 	unfinished error
 }
 
 func (b *balancers) newJob(clusterName string, service *v1.Service, memory *memory) *job {
-	return &job{balancers: b, service: service, names: namesOf(clusterName, service), memory: memory, previous: memory.spec}
+	return &job{balancers: b, service: service, names: namesOf(clusterName, service), marks: b.link.Marks(), memory: memory, previous: memory.spec}
 }
 
 func (j *job) step(action providers.Action, resource, detail string, apply func(context.Context) error) {
@@ -68,14 +91,15 @@ func (j *job) changes() providers.Plan {
 	return slices.DeleteFunc(j.steps.Plan(), func(c providers.Change) bool { return c.Action == "" })
 }
 
+// leaveUnfinished keeps the first error, unless that is a mere wait and would hide a later one.
 func (j *job) leaveUnfinished(err error) {
-	if j.unfinished == nil {
+	if j.unfinished == nil || (errclass.Of(j.unfinished) == errclass.InProgress && errclass.Of(err) != errclass.InProgress) {
 		j.unfinished = err
 	}
 }
 
 func (j *job) apply(ctx context.Context) error {
-	if j.host.DryRun {
+	if j.link.Host.DryRun {
 		return errDryRun
 	}
 	j.memory.backends = nil
@@ -85,13 +109,22 @@ func (j *job) apply(ctx context.Context) error {
 		return err
 	}
 	if len(j.pools) > 0 && !j.nodes.holdOld {
-		j.memory.backends = &backendState{j.pools, j.access, j.nodes.groups}
+		j.memory.backends = &backendState{j.pools, j.access, j.nodes.groups, j.nodes.balancerZones, j.eviction.sources, j.eviction.undescribed}
+		j.rememberServing()
+	}
+	if j.nodes.holdOld && j.unfinished == nil {
+		return providers.NeedsAdmin(errors.New("no wanted node can be a target, so any old targets stay: " + listed(j.nodes.refusals)))
 	}
 	return j.unfinished
 }
 
 func warnf(ctx context.Context, format string, args ...any) {
 	providers.Warn(ctx, providers.Warning{Message: fmt.Sprintf(format, args...)})
+}
+
+// warnAboutNodes is for what depends on the nodes. Refused names those that get no traffic.
+func warnAboutNodes(ctx context.Context, refused []string, format string, args ...any) {
+	extension.WarnAboutBackends(ctx, providers.Warning{Message: fmt.Sprintf(format, args...)}, refused...)
 }
 
 // listed names a few items and counts the rest.
@@ -113,122 +146,3 @@ func differ[T comparable](d *differences, what string, have, want T) {
 }
 
 func (d differences) String() string { return strings.Join(d, ", ") }
-
-// plan is parse, observe and plan of a full sync.
-func (j *job) plan(ctx context.Context, nodes []*v1.Node) error {
-	_, sure := awsspec.KindOf(j.service)
-	if sure {
-		if err := j.parse(ctx); err != nil {
-			return err
-		}
-	}
-	if err := j.find(ctx); err != nil {
-		return err
-	}
-	if !sure {
-		if err := j.parse(ctx); err != nil {
-			return err
-		}
-	}
-	if err := j.refuseReplacement(); err != nil {
-		return err
-	}
-	if err := j.observeNodes(ctx, nodes, fresh); err != nil {
-		return err
-	}
-	if err := j.checkManagedGroup(); err != nil {
-		return err
-	}
-	if j.spec.Kind == awsspec.Network {
-		return j.planNetwork(ctx)
-	}
-	return j.planClassic(ctx)
-}
-
-func (j *job) readSpec() (*awsspec.Spec, error) {
-	return awsspec.Parse(j.service, awsspec.Options{SharedProbe: j.config.sharedProbe, Existing: j.existing()})
-}
-
-func (j *job) parse(ctx context.Context) (err error) {
-	j.spec, err = j.readSpec()
-	for _, message := range j.spec.Warnings {
-		warnf(ctx, "%s", message)
-	}
-	return err
-}
-
-// find looks for the kind of load balancer that the Service asks for, and
-// failing that for the other.
-func (j *job) find(ctx context.Context) error {
-	finders := []func(context.Context) error{j.findClassic, j.findNetwork}
-	if kind, sure := awsspec.KindOf(j.service); kind == awsspec.Network && sure {
-		slices.Reverse(finders)
-	}
-	for _, find := range finders {
-		if err := find(ctx); err != nil || j.existing() != "" {
-			return err
-		}
-	}
-	return nil
-}
-
-func (j *job) existing() awsspec.Kind {
-	switch {
-	case j.network != nil:
-		return awsspec.Network
-	case j.classic != nil:
-		return awsspec.Classic
-	}
-	return ""
-}
-
-func (j *job) resource() string { return "load balancer " + j.names.balancer }
-
-func (j *job) isInternal() bool {
-	if j.network != nil {
-		return j.network.Scheme == v2types.LoadBalancerSchemeEnumInternal
-	}
-	return aws.ToString(j.classic.Scheme) == "internal"
-}
-
-func scheme(internal bool) string {
-	if internal {
-		return "internal"
-	}
-	return "internet-facing"
-}
-
-func (j *job) refuseReplacement() error {
-	const cure = "that would give it a new address, so it keeps serving as it is; undo the edit of %s%s, or create another Service"
-	switch kind := j.existing(); {
-	case kind == "":
-	case kind != j.spec.Kind:
-		return providers.DoNotRetry(fmt.Errorf("the %s cannot become a %s: "+cure, kind, j.spec.Kind, awsspec.Prefix, "type"))
-	case j.spec.SchemeUnsure:
-		j.spec.Internal = j.isInternal()
-	case j.isInternal() != j.spec.Internal:
-		return providers.DoNotRetry(fmt.Errorf("the %s load balancer cannot become %s: "+cure, scheme(j.isInternal()), scheme(j.spec.Internal), awsspec.Prefix, "internal"))
-	}
-	return nil
-}
-
-// checkBalancer returns nil if the job may change the load balancer in vpc with these tags.
-func (j *job) checkBalancer(vpc *string, t tags) error {
-	if id := aws.ToString(vpc); id != "" && id != j.vpc {
-		return fmt.Errorf("%s %w (it is in %s, and this cluster in %s)", j.resource(), ownership.ErrForeign, id, j.vpc)
-	}
-	return j.checkOwner(j.resource(), t)
-}
-
-func (j *job) status() *v1.LoadBalancerStatus {
-	var hostname string
-	if j.network != nil {
-		hostname = aws.ToString(j.network.DNSName)
-	} else {
-		hostname = aws.ToString(j.classic.DNSName)
-	}
-	if hostname == "" {
-		return &v1.LoadBalancerStatus{}
-	}
-	return &v1.LoadBalancerStatus{Ingress: []v1.LoadBalancerIngress{{Hostname: hostname}}}
-}

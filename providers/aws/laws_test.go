@@ -6,36 +6,61 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/ballast/ballast/internal/fakeaws"
+	"github.com/ballast/ballast/internal/simulation"
 	"github.com/ballast/ballast/providers/providertest"
 )
+
+// withEdits adds the edits of one kind of load balancer to those of the laws.
+type withEdits struct {
+	*world
+	edits []providertest.Edit
+}
+
+func (w withEdits) Edits() []providertest.Edit { return w.edits }
+
+func editing(name string, annotations ...string) providertest.Edit {
+	return providertest.Edit{Name: name, Change: func(s *v1.Service) { annotate(s, annotations...) }}
+}
 
 func TestLaws(t *testing.T) {
 	for name, c := range map[string]struct {
 		service *v1.Service
 		global  []string
+		edits   []providertest.Edit
 	}{
+		"network": {
+			service: nlb(1),
+			edits:   []providertest.Edit{editing("TLS", "ssl-cert="+certificate, "backend-protocol=ssl")},
+		},
 		"network with a managed group and the shared probe": {
-			withUDP(nlb(1, "cross-zone-load-balancing-enabled=true")),
-			[]string{"NLBSecurityGroupMode = Managed", "ClusterServiceLoadBalancerHealthProbeMode = Shared"},
+			service: withUDP(nlb(1, "cross-zone-load-balancing-enabled=true")),
+			global:  []string{"NLBSecurityGroupMode = Managed", "ClusterServiceLoadBalancerHealthProbeMode = Shared"},
 		},
 		"classic with TLS and PROXY protocol": {
 			service: service(1, "ssl-cert="+certificate, "ssl-ports=https", "ssl-negotiation-policy=ELBSecurityPolicy-1", "proxy-protocol=*"),
+			edits:   []providertest.Edit{editing("TLS on all ports", "ssl-ports"), editing("other subnets", "subnets=subnet-privatea,subnet-publicb")},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			providertest.Run(t, c.service, func(t *testing.T) providertest.Cloud { return newWorld(t, c.global...) })
+			providertest.Run(t, c.service, func(t *testing.T) providertest.Cloud { return withEdits{newQuickWorld(t, c.global...), c.edits} })
 		})
 	}
 }
 
+// Source ranges do not apply to a group of the user's, so the laws about traffic are left out.
 func TestLawsWithASharedClassicGroup(t *testing.T) {
 	t.Parallel()
 	providertest.Run(t, service(1), func(t *testing.T) providertest.Cloud {
-		w := newWorld(t, "ElbSecurityGroup = sg-shared")
+		w := newQuickWorld(t, "ElbSecurityGroup = sg-shared")
 		w.PutGroup("sg-shared", nil)
-		return w
+		return struct{ providertest.Cloud }{w}
 	})
+}
+
+func TestSimulation(t *testing.T) {
+	newCloud := func(t *testing.T) simulation.Cloud { return newQuickWorld(t) }
+	simulation.Run(t, newCloud, nlb(1), service(1, "proxy-protocol=*"), nlb(1, "ip-address-type=dualstack"))
 }
 
 func TestEveryListIsPaged(t *testing.T) {

@@ -11,38 +11,55 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/providers"
 )
 
-func (b *balancers) ListLoadBalancers(ctx context.Context, _ string) ([]providers.Owned, error) {
-	if b.host.Owner == "" {
+// taggedResource is a load balancer or one of its parts.
+type taggedResource struct {
+	// id is what its tags are read by.
+	id, name, address string
+	tags              tags
+}
+
+func (b *balancers) ListLoadBalancers(ctx context.Context, clusterName string) ([]providers.Owned, error) {
+	listed, err := b.DescribeOwned(ctx, clusterName)
+	return extension.OwnedOf(listed), err
+}
+
+// DescribeOwned names a Service's load balancer or, if that is gone, one of its parts.
+func (b *balancers) DescribeOwned(ctx context.Context, _ string) ([]extension.LoadBalancer, error) {
+	owner := b.link.Marks().Owner
+	if owner == "" {
 		return nil, fmt.Errorf("the controller does not know its owner ID: %w", errors.ErrUnsupported)
 	}
-	owned := sets.New[providers.Owned]()
-	for _, list := range []func(context.Context) (map[string]tags, error){b.listV2Tags, b.listClassicTags, b.listGroupTags} {
-		found, err := list(ctx)
+	found := map[providers.Owned]extension.LoadBalancer{}
+	for _, list := range []func(context.Context) ([]taggedResource, error){b.listClassic, b.listNetwork, b.listGroups} {
+		resources, err := list(ctx)
 		if err != nil {
 			return nil, explain(err)
 		}
-		if found == nil {
-			return nil, fmt.Errorf("%s: %w", readingTags.lack(), errors.ErrUnsupported)
-		}
-		for _, t := range found {
-			namespace, name, named := strings.Cut(t[serviceNameTag], "/")
-			if t[ownerTag] == b.host.Owner && named && t[serviceUIDTag] != "" {
-				owned.Insert(providers.Owned{Namespace: namespace, Name: name, UID: types.UID(t[serviceUIDTag])})
+		for _, r := range resources {
+			namespace, name, named := strings.Cut(r.tags[serviceNameTag], "/")
+			if r.tags[ownerTag] != owner || !named || r.tags[serviceUIDTag] == "" {
+				continue
+			}
+			owned := providers.Owned{Namespace: namespace, Name: name, UID: types.UID(r.tags[serviceUIDTag])}
+			first := found[owned]
+			found[owned] = extension.LoadBalancer{
+				Owned: owned, ClusterUID: cmp.Or(first.ClusterUID, r.tags[clusterUIDTag]),
+				CloudName: cmp.Or(first.CloudName, r.name), Address: cmp.Or(first.Address, r.address),
 			}
 		}
 	}
-	return slices.SortedFunc(maps.Keys(owned), func(a, b providers.Owned) int {
+	return slices.SortedFunc(maps.Values(found), func(a, b extension.LoadBalancer) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.UID, b.UID))
 	}), nil
 }
 
-// listV2Tags leaves out target groups behind a listener, for which their load balancer stands.
-func (b *balancers) listV2Tags(ctx context.Context) (map[string]tags, error) {
+// listNetwork leaves out target groups behind a listener, for which their load balancer stands.
+func (b *balancers) listNetwork(ctx context.Context) ([]taggedResource, error) {
 	balancers, err := b.readNetwork(ctx, nil)
 	if err != nil {
 		return nil, err
@@ -51,39 +68,54 @@ func (b *balancers) listV2Tags(ctx context.Context) (map[string]tags, error) {
 	if err != nil {
 		return nil, err
 	}
-	var arns []string
-	for _, balancer := range balancers {
-		if aws.ToString(balancer.VpcId) == b.vpc {
-			arns = append(arns, aws.ToString(balancer.LoadBalancerArn))
+	var resources []taggedResource
+	for _, lb := range balancers {
+		if aws.ToString(lb.VpcId) == b.vpc {
+			resources = append(resources, taggedResource{id: aws.ToString(lb.LoadBalancerArn), name: aws.ToString(lb.LoadBalancerName), address: aws.ToString(lb.DNSName)})
 		}
 	}
 	for _, group := range groups {
 		if len(group.balancers) == 0 {
-			arns = append(arns, group.arn)
+			resources = append(resources, taggedResource{id: group.arn, name: group.name})
 		}
 	}
-	return b.readV2Tags(ctx, arns)
+	return withTags(ctx, resources, b.readV2Tags)
 }
 
-func (b *balancers) listClassicTags(ctx context.Context) (map[string]tags, error) {
+func (b *balancers) listClassic(ctx context.Context) ([]taggedResource, error) {
 	balancers, err := b.readClassic(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
-	var names []string
-	for _, balancer := range balancers {
-		if aws.ToString(balancer.VPCId) == b.vpc {
-			names = append(names, aws.ToString(balancer.LoadBalancerName))
+	var resources []taggedResource
+	for _, lb := range balancers {
+		if name := aws.ToString(lb.LoadBalancerName); aws.ToString(lb.VPCId) == b.vpc {
+			resources = append(resources, taggedResource{id: name, name: name, address: aws.ToString(lb.DNSName)})
 		}
 	}
-	return b.readClassicTags(ctx, names)
+	return withTags(ctx, resources, b.readClassicTags)
 }
 
-func (b *balancers) listGroupTags(ctx context.Context) (map[string]tags, error) {
-	groups, err := b.firewall.groups.get(ctx, fresh)
-	found := map[string]tags{}
-	for id, group := range groups {
-		found[id] = group.tags
+func withTags(ctx context.Context, resources []taggedResource, read func(context.Context, []string) (map[string]tags, error)) ([]taggedResource, error) {
+	ids := make([]string, len(resources))
+	for i, r := range resources {
+		ids[i] = r.id
 	}
-	return found, err
+	byID, err := read(ctx, ids)
+	if err == nil && byID == nil {
+		err = fmt.Errorf("%s: %w", readingTags.lack(), errors.ErrUnsupported)
+	}
+	for i, id := range ids {
+		resources[i].tags = byID[id]
+	}
+	return resources, err
+}
+
+func (b *balancers) listGroups(ctx context.Context) ([]taggedResource, error) {
+	groups, err := b.firewall.groups.get(ctx, fresh)
+	var resources []taggedResource
+	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		resources = append(resources, taggedResource{id: id, name: groups[id].name, tags: groups[id].tags})
+	}
+	return resources, err
 }

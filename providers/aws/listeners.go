@@ -26,8 +26,12 @@ func listenerResource(protocol awsspec.Protocol, port int32) string {
 func (s *networkSync) observeListeners(ctx context.Context) error {
 	input := &elbv2.DescribeListenersInput{LoadBalancerArn: s.network.LoadBalancerArn, PageSize: aws.Int32(elbPageSize)}
 	listeners, err := all(ctx, elbv2.NewDescribeListenersPaginator(s.elbv2, input), func(page *elbv2.DescribeListenersOutput) []v2types.Listener { return page.Listeners })
-	if err != nil || len(listeners) == 0 {
+	if err != nil {
 		return err
+	}
+	if len(listeners) == 0 {
+		s.observeRoutes(map[int32]route{})
+		return nil
 	}
 	s.listeners = map[int32]v2types.Listener{}
 	for _, listener := range listeners {
@@ -36,11 +40,28 @@ func (s *networkSync) observeListeners(ctx context.Context) error {
 	if s.candidates, err = s.readTargetGroups(ctx, s.network.LoadBalancerArn); err != nil {
 		return err
 	}
+	routes := map[int32]route{}
+	for port, have := range s.listeners {
+		r := route{Listener: awsspec.Listener{Port: port, Protocol: awsspec.Protocol(have.Protocol)}}
+		if g := s.groupBehind(port); g != nil {
+			r.NodePort = g.port
+		}
+		routes[port] = r
+	}
+	s.observeRoutes(routes)
 	s.keepLiteral(ctx, func(literal awsspec.Listener) bool {
 		have := s.listeners[literal.Port]
 		return awsspec.Protocol(have.Protocol) == literal.Protocol &&
 			slices.ContainsFunc(s.candidates, func(g targetGroup) bool { return g.arn == forwardsTo(have) && g.protocol == literal.Backend })
 	})
+	return nil
+}
+
+// groupBehind returns the target group that a port leads to now, or nil.
+func (s *networkSync) groupBehind(port int32) *targetGroup {
+	if i := slices.IndexFunc(s.candidates, func(g targetGroup) bool { return g.arn == forwardsTo(s.listeners[port]) }); i >= 0 {
+		return &s.candidates[i]
+	}
 	return nil
 }
 
@@ -103,12 +124,15 @@ func (s *networkSync) planNewListener(want awsspec.Listener) {
 	s.step(providers.Add, listenerResource(want.Protocol, want.Port), "to "+s.behind[want.Port].resource, func(ctx context.Context) error {
 		input := &elbv2.CreateListenerInput{
 			LoadBalancerArn: s.network.LoadBalancerArn, Port: &want.Port, Protocol: v2types.ProtocolEnum(want.Protocol),
-			DefaultActions: s.forward(want), Tags: s.creationTags().forV2(),
+			DefaultActions: s.forward(want), Tags: s.creationTags(nil).forV2(),
 		}
 		if want.Secure() {
 			input.Certificates, input.SslPolicy = []v2types.Certificate{{CertificateArn: &s.spec.Certificate}}, unlessZero(s.spec.TLSPolicy)
 		}
 		_, err := s.elbv2.CreateListener(ctx, input)
+		if err == nil {
+			s.routes[want.Port] = route{want, s.behind[want.Port]}
+		}
 		return err
 	})
 }
@@ -121,6 +145,8 @@ func (s *networkSync) planListenerChange(have v2types.Listener, want awsspec.Lis
 	moves := p.arn == "" || p.arn != forwardsTo(have)
 	if moves {
 		changed = append(changed, "to "+p.resource)
+	} else {
+		s.routes[want.Port] = route{want, p}
 	}
 	policy := cmp.Or(s.spec.TLSPolicy, aws.ToString(have.SslPolicy), defaultTLSPolicy)
 	if want.Secure() {
@@ -143,6 +169,9 @@ func (s *networkSync) planListenerChange(have v2types.Listener, want awsspec.Lis
 			input.Certificates, input.SslPolicy = []v2types.Certificate{{CertificateArn: &s.spec.Certificate}}, &policy
 		}
 		_, err := s.elbv2.ModifyListener(ctx, input)
+		if err == nil {
+			s.routes[want.Port] = route{want, p}
+		}
 		return err
 	})
 }

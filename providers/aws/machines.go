@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -19,6 +20,7 @@ type machine struct {
 	// state is empty when EC2 does not show the instance.
 	state     ec2types.InstanceStateName
 	inCluster bool
+	zone      string
 	groups    []string
 	asOf      time.Time
 }
@@ -26,7 +28,10 @@ type machine struct {
 // machines looks instances up once for all Services.
 type machines struct {
 	*account
-	mutex mutex
+	queue readQueue
+
+	// mu is never held across a call to AWS.
+	mu    sync.Mutex
 	known map[string]machine
 }
 
@@ -55,52 +60,88 @@ func stateOf(instance ec2types.Instance) ec2types.InstanceStateName {
 // lookUp returns a machine for each ID, in order, read no longer than maxAge ago.
 func (m *machines) lookUp(ctx context.Context, ids []string, maxAge time.Duration) ([]machine, error) {
 	asked := m.now()
-	unlock, err := m.mutex.lock(ctx)
+	found, stale := m.cached(ids, asked, maxAge)
+	if len(stale) == 0 {
+		return found, nil
+	}
+	leave, err := m.queue.wait(ctx)
 	if err != nil {
 		return nil, err
 	}
-	defer unlock()
-	var stale []string
-	for _, id := range ids {
-		known, limit := m.known[id], maxAge
-		if known.state != ec2types.InstanceStateNameRunning {
-			limit = min(limit, unsettledAge)
-		}
-		if !known.asOf.After(asked.Add(-limit)) {
-			stale = append(stale, id)
-		}
-	}
+	defer leave()
+	found, stale = m.cached(ids, asked, maxAge)
+	answers := map[string]machine{}
 	for batch := range slices.Chunk(stale, maxFilterValues) {
-		if err := m.read(ctx, batch); err != nil {
+		if err := m.read(ctx, batch, answers); err != nil {
 			return nil, err
 		}
 	}
-	found := make([]machine, len(ids))
 	for i, id := range ids {
-		found[i] = m.known[id]
+		if answer, read := answers[id]; read {
+			found[i] = answer
+		}
 	}
-	if len(stale) > 0 {
-		maps.DeleteFunc(m.known, func(_ string, known machine) bool { return asked.Sub(known.asOf) > aged })
-	}
+	m.store(answers, asked)
 	return found, nil
 }
 
-func (m *machines) read(ctx context.Context, ids []string) error {
+// cached also returns the IDs that have to be read.
+func (m *machines) cached(ids []string, asked time.Time, maxAge time.Duration) (found []machine, stale []string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	found = make([]machine, len(ids))
+	for i, id := range ids {
+		limit := maxAge
+		if found[i] = m.known[id]; found[i].state != ec2types.InstanceStateNameRunning {
+			limit = min(limit, unsettledAge)
+		}
+		if !found[i].asOf.After(asked.Add(-limit)) {
+			stale = append(stale, id)
+		}
+	}
+	return found, stale
+}
+
+func (m *machines) store(answers map[string]machine, now time.Time) {
+	if len(answers) == 0 {
+		return
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	maps.DeleteFunc(m.known, func(_ string, known machine) bool { return now.Sub(known.asOf) > aged })
+	for id, answer := range answers {
+		if !m.known[id].asOf.After(answer.asOf) {
+			m.known[id] = answer
+		}
+	}
+}
+
+// zoneOf makes no call, and returns "" for an instance that has not been looked up.
+func (m *machines) zoneOf(id string) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.known[id].zone
+}
+
+func (m *machines) read(ctx context.Context, ids []string, into map[string]machine) error {
 	began := m.now()
 	instances, err := m.describeInstances(ctx, filter("instance-id", ids...))
 	if err != nil {
 		return err
 	}
 	for _, id := range ids {
-		m.known[id] = machine{asOf: began}
+		into[id] = machine{asOf: began}
 	}
 	for _, instance := range instances {
 		found := machine{state: stateOf(instance), inCluster: m.cluster.marks(ec2Tags(instance.Tags)), asOf: began}
+		if instance.Placement != nil {
+			found.zone = aws.ToString(instance.Placement.AvailabilityZone)
+		}
 		for _, group := range instance.SecurityGroups {
 			found.groups = append(found.groups, aws.ToString(group.GroupId))
 		}
 		slices.Sort(found.groups)
-		m.known[aws.ToString(instance.InstanceId)] = found
+		into[aws.ToString(instance.InstanceId)] = found
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package aws
 
 import (
 	"sync"
+	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,11 +16,23 @@ import (
 type memory struct {
 	// spec is the last one applied, or else the first one seen.
 	spec *awsspec.Spec
+	// served is the last one whose listeners and rules were all in place.
+	served *awsspec.Spec
+	// editsOnly is newer than the load balancer's tag if that could not be written.
+	editsOnly *editsOnly
+	// trafficStopped is the verdict on the last failure that could be judged.
+	trafficStopped bool
+	// serving are instances that have been taking traffic, and handoverBegan is
+	// when the wait began for others to take over from them.
+	serving       sets.Set[string]
+	handoverBegan time.Time
+	swap          subnetSwap
 	// backends is nil unless the last steps all succeeded.
 	backends *backendState
 
 	// What was made or reached, for a deletion that cannot see it yet or any more.
 	networkARN    string
+	madeAt        time.Time
 	madeClassic   bool
 	securityGroup string
 	targetGroups  sets.Set[string]
@@ -30,6 +43,9 @@ type backendState struct {
 	pools      []*pool
 	access     access
 	nodeGroups []string
+	zones      []string
+	// These are as in eviction.
+	sources, undescribed []string
 }
 
 type memories struct {

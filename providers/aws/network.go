@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 	"strconv"
 
@@ -32,6 +31,8 @@ type networkSync struct {
 	attached []string
 	// behind has the pool of each listener's port.
 	behind map[int32]*pool
+	// before and after differ where the Service has been edited.
+	before, after editsOnly
 }
 
 func (a *account) readNetwork(ctx context.Context, names []string) ([]v2types.LoadBalancer, error) {
@@ -59,6 +60,11 @@ func (j *job) planNetwork(ctx context.Context) error {
 	if err := s.observe(ctx); err != nil {
 		return err
 	}
+	j.quietly(func(context.Context) error {
+		j.memory.editsOnly = &s.before
+		return nil
+	})
+	j.planNarrowing(ctx)
 	managed := j.managedGroup(awsspec.Network)
 	front, err := s.planSecurityGroups(ctx, managed)
 	if err != nil {
@@ -69,15 +75,27 @@ func (j *job) planNetwork(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	j.planAdmission()
+	j.checkZones(ctx, zonesOf(s.placement.all()))
+	if err := j.observeLeavingNodes(ctx); err != nil {
+		return err
+	}
+	j.planAdmission(j.eviction)
 	j.planRegistration()
 	s.planHealthChecks(ctx)
 	s.planListeners()
+	// AWS refuses to make a load balancer dual-stack while it has a UDP listener.
+	if s.dualStack {
+		s.planAddressType()
+	}
+	s.planEditsRecord()
 	j.planDeregistration()
-	if err := j.planEviction(ctx, &eviction{job: j}); err != nil {
+	if err := j.planEviction(ctx, j.eviction); err != nil {
 		return err
 	}
 	j.planGroupPruning(managed, front)
+	if front != nil {
+		j.planRangesInForce()
+	}
 	for _, group := range unused {
 		j.planTargetGroupDeletion(group)
 	}
@@ -90,8 +108,14 @@ func (s *networkSync) observe(ctx context.Context) error {
 	if err := s.observeTargetGroups(ctx); err != nil {
 		return err
 	}
+	s.observeEdits()
+	s.eviction = &eviction{job: s.job}
+	for _, g := range s.candidates {
+		s.eviction.nodePorts, s.currentProbes = append(s.eviction.nodePorts, g.port), append(s.currentProbes, g.probedPort())
+	}
 	if s.network != nil {
 		if state := s.network.State; state != nil && state.Code == v2types.LoadBalancerStateEnumFailed {
+			clear(s.routes)
 			return providers.NeedsAdmin(fmt.Errorf("AWS could not set up %s (%s); delete it in AWS, and it will be made again", s.resource(), aws.ToString(state.Reason)))
 		}
 		out, err := s.elbv2.DescribeLoadBalancerAttributes(ctx, &elbv2.DescribeLoadBalancerAttributesInput{LoadBalancerArn: s.network.LoadBalancerArn})
@@ -106,54 +130,6 @@ func (s *networkSync) observe(ctx context.Context) error {
 	return s.chooseAddressType(ctx)
 }
 
-// planSecurityGroups returns the rules that the managed group should have, or nil if it is not used.
-func (s *networkSync) planSecurityGroups(ctx context.Context, managed *securityGroup) (front rules, err error) {
-	// An NLB that was made without groups can never have any.
-	useManaged := s.config.managedGroups || s.dualStack
-	if s.network != nil {
-		s.attached = slices.Clone(s.network.SecurityGroups)
-		// Outside Managed mode, cloud-provider-aws leaves even its own group to the user.
-		ours := managed != nil && managed.tags[serviceUIDTag] != "" && slices.Contains(s.attached, managed.id)
-		useManaged = len(s.attached) > 0 && (s.config.managedGroups || ours)
-	}
-	switch own := s.spec.SecurityGroups; {
-	case len(own) > 0 && useManaged && s.config.managedGroups:
-		s.attached, useManaged = own, false
-	case len(own) > 0:
-		warnf(ctx, "annotation %ssecurity-groups has no effect unless the load balancer was made with NLBSecurityGroupMode = Managed in the cloud config", awsspec.Prefix)
-	}
-	if useManaged {
-		s.attached, front = make([]string, 1), s.frontRules(s.servesIPv6())
-		err = s.planManagedGroup(ctx, managed, front, &s.attached[0])
-	}
-	if len(s.attached) == 0 && len(s.spec.SourceRanges) > 0 && (s.dualStack || s.spec.TargetAttributes[awsspec.PreserveClientIP] == "false") {
-		warnf(ctx, "source ranges do not hold for clients whose address the load balancer replaces (IPv6 clients, or all without %s), since it has no security group", awsspec.PreserveClientIP)
-	}
-	s.access = s.accessFrom(s.placement.all())
-	s.warnIfShutOut(ctx)
-	return front, err
-}
-
-// warnIfShutOut tells of nodes that see only the load balancer's own addresses, and do not admit them.
-func (s *networkSync) warnIfShutOut(ctx context.Context) {
-	if s.spec.TargetAttributes[awsspec.PreserveClientIP] != "false" || len(s.spec.SourceRanges) == 0 || s.config.Global.DisableSecurityGroupIngress {
-		return
-	}
-	for _, sub := range s.placement.all() {
-		inRanges := slices.ContainsFunc(s.spec.SourceRanges, func(p netip.Prefix) bool { return p.Bits() <= sub.cidr.Bits() && p.Overlaps(sub.cidr) })
-		closed := func(l awsspec.Listener) bool {
-			return !s.access.needed.has(portRule("tcp", l.NodePort, sub.cidr.String()))
-		}
-		if !inRanges && slices.ContainsFunc(s.spec.Listeners, closed) {
-			warnf(ctx, "without %s, traffic reaches the nodes from the load balancer's subnet %s, which they do not admit; add it to the source ranges", awsspec.PreserveClientIP, sub.cidr)
-		}
-	}
-}
-
-func (s *networkSync) accessFrom(subnets []subnet) access {
-	return s.networkAccess(subnets, s.servesIPv6() && len(s.attached) > 0)
-}
-
 func (s *networkSync) planBalancer(ctx context.Context) {
 	if s.network == nil {
 		detail := fmt.Sprintf("network, %s, %s, in %s", scheme(s.spec.Internal), s.addressType(), listed(subnetIDs(s.placement.added)))
@@ -161,28 +137,33 @@ func (s *networkSync) planBalancer(ctx context.Context) {
 		return
 	}
 	arn := s.network.LoadBalancerArn
-	s.planV2Tags(ctx, s.resource(), *arn)
+	s.planV2Tags(ctx, s.resource(), *arn, tags{settingsTag: s.before.String()})
+	if withheld := s.missingUserTags(s.tags[*arn]); s.tags != nil && !s.tagsEdited && len(withheld) > 0 {
+		warnf(ctx, "the load balancer lacks the tags %s; edit %sadditional-resource-tags to add them", listed(slices.Sorted(maps.Keys(withheld))), awsspec.Prefix)
+	}
 	if have := s.network.SecurityGroups; !sameItems(have, s.attached) {
 		s.step(providers.Modify, "security groups of "+s.resource(), listed(have)+" -> "+listed(s.attached), func(ctx context.Context) error {
 			_, err := s.elbv2.SetSecurityGroups(ctx, &elbv2.SetSecurityGroupsInput{LoadBalancerArn: arn, SecurityGroups: s.attached})
 			return err
 		})
 	}
-	if s.dualStack != s.isDualStack() {
-		s.step(providers.Modify, "address type of "+s.resource(), "to "+string(s.addressType()), func(ctx context.Context) error {
-			_, err := s.elbv2.SetIpAddressType(ctx, &elbv2.SetIpAddressTypeInput{LoadBalancerArn: arn, IpAddressType: s.addressType()})
-			return err
-		})
+	// A new UDP listener needs the load balancer to be IPv4 already.
+	if !s.dualStack {
+		s.planAddressType()
 	}
 	s.planNewZones()
 }
 
 // planV2Tags adds a Service's own tags only when they are edited: cloud-provider-aws never did.
-func (s *networkSync) planV2Tags(ctx context.Context, resource, arn string) {
-	s.planTags(ctx, resource, s.tags[arn], s.tagsEdited(), addingTags, func(ctx context.Context, t tags) error {
+func (s *networkSync) planV2Tags(ctx context.Context, resource, arn string, marks tags) {
+	s.planTags(ctx, resource, s.tags[arn], marks, s.tagsEdited, s.tagV2(arn))
+}
+
+func (s *networkSync) tagV2(arn string) tagger {
+	return tagger{addingTags, func(ctx context.Context, t tags) error {
 		_, err := s.elbv2.AddTags(ctx, &elbv2.AddTagsInput{ResourceArns: []string{arn}, Tags: t.forV2()})
 		return err
-	})
+	}}
 }
 
 func (s *networkSync) create(ctx context.Context) error {
@@ -193,7 +174,7 @@ func (s *networkSync) create(ctx context.Context) error {
 		IpAddressType:  s.addressType(),
 		SubnetMappings: s.placement.mappings,
 		SecurityGroups: s.attached,
-		Tags:           s.creationTags().forV2(),
+		Tags:           s.creationTags(tags{settingsTag: s.after.String()}).forV2(),
 	})
 	if err != nil {
 		return err
@@ -202,7 +183,7 @@ func (s *networkSync) create(ctx context.Context) error {
 		return errors.New("CreateLoadBalancer returned no load balancer")
 	}
 	s.network = &out.LoadBalancers[0]
-	s.memory.networkARN = aws.ToString(s.network.LoadBalancerArn)
+	s.memory.networkARN, s.memory.madeAt = aws.ToString(s.network.LoadBalancerArn), s.now()
 	return nil
 }
 

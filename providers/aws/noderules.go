@@ -9,40 +9,54 @@ import (
 )
 
 // Other Services change the nodes' groups between planning and applying, so
-// the steps here decide again under the firewall's lock. They run even when
-// nothing is planned, to record the load balancer's claim.
+// the steps here decide again when they run. They run even when nothing is
+// planned, to record the load balancer's claim.
 
 func nodeRulesOf(group string) string { return "rules of node security group " + group }
 
-func (j *job) planAdmission() {
-	for _, id := range j.nodes.groups {
-		if missing := j.access.missingFrom(j.groups.rulesOf(id)); len(missing) > 0 {
-			j.announce(providers.Add, nodeRulesOf(id), missing.String())
-		}
+// announceRules lists a change of rules, less those that an earlier step lists.
+func (j *job) announceRules(action providers.Action, resource string, changed rules) {
+	if changed = changed.without(j.announced[resource]); len(changed) > 0 {
+		j.announced = joined(j.announced, map[string]rules{resource: changed})
+		j.announce(action, resource, changed.String())
 	}
-	j.quietly(j.admit)
 }
 
-// admit adds the rules of j.access, as it is when the step runs.
-func (j *job) admit(ctx context.Context) error {
+// planAdmission takes the eviction that will follow, which makes room in a full group.
+func (j *job) planAdmission(ev *eviction) {
+	for _, id := range slices.Concat(j.nodes.groups, j.nodes.leavingGroups) {
+		j.announceRules(providers.Add, nodeRulesOf(id), j.access.missingFrom(j.groups.rulesOf(id)))
+	}
+	j.quietly(func(ctx context.Context) error { return j.admit(ctx, ev) })
+}
+
+// admit adds the rules of j.access, as it is when the step runs. Without ev it revokes nothing.
+func (j *job) admit(ctx context.Context, ev *eviction) error {
 	if j.config.Global.DisableSecurityGroupIngress {
 		return nil
 	}
-	return j.firewall.edit(ctx, func(e ruleEditor) error {
+	kept := j.access.kept()
+	for _, id := range slices.Concat(j.nodes.groups, j.nodes.leavingGroups) {
 		// Until eviction the claim covers the old rules too.
-		needs, earlier := j.neededRules(), e.claims[j.names.balancer]
-		for id, old := range earlier.needs {
-			needs[id] = needs[id].without(nil)
-			maps.Copy(needs[id], old)
+		if err := j.firewall.claimRules(ctx, j.names.balancer, id, kept); err != nil {
+			return err
 		}
-		e.claims[j.names.balancer] = claim{needs, earlier.complete, j.now()}
-		for _, id := range j.nodes.groups {
-			if err := e.grant(ctx, id, j.access.missingFrom(e.view.rulesOf(id))); err != nil {
-				return err
+		groups, err := j.firewall.groups.get(ctx, anyAge)
+		if err != nil {
+			return err
+		}
+		var surplus surplusFunc
+		if ev != nil && groups[id] != nil {
+			surplus = func(ctx context.Context) (rules, error) {
+				return ev.surplus(ctx, groups[id], kept, j.firewall.claimedBy(j.names.balancer)[id])
 			}
 		}
-		return nil
-	})
+		err = j.authorize(ctx, id, j.access.missingFrom(groups.rulesOf(id)), surplus)
+		if err := j.goOnIfPortsAreOpen(err, j.access.needed); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (j *job) neededRules() map[string]rules {
@@ -58,34 +72,51 @@ func (j *job) planEviction(ctx context.Context, ev *eviction) error {
 	if j.config.Global.DisableSecurityGroupIngress || j.access.guessed || j.nodes.holdOld {
 		return nil
 	}
-	j.quietly(func(ctx context.Context) error {
-		if j.nodes.holdOld {
-			return nil
-		}
-		return j.firewall.edit(ctx, func(e ruleEditor) error {
-			err := ev.each(ctx, e, func(id string, surplus rules) error { return e.revoke(ctx, id, surplus) })
-			if err == nil {
-				e.claims[j.names.balancer] = claim{j.neededRules(), true, j.now()}
-			}
-			return err
-		})
-	})
+	j.quietly(ev.apply)
 	if ev.final {
 		return nil
 	}
-	return j.firewall.edit(ctx, func(e ruleEditor) error {
-		return ev.each(ctx, e, func(id string, surplus rules) error {
-			j.announce(providers.Remove, nodeRulesOf(id), surplus.String())
-			return nil
-		})
+	return ev.each(ctx, func(id string, surplus rules) error {
+		j.announceRules(providers.Remove, nodeRulesOf(id), surplus)
+		return nil
 	})
 }
 
-// each calls found for every group with surplus rules.
-func (ev *eviction) each(ctx context.Context, e ruleEditor, found func(group string, surplus rules) error) error {
+func (ev *eviction) apply(ctx context.Context) error {
+	if ev.nodes.holdOld {
+		return nil
+	}
 	needs := ev.neededRules()
-	for _, id := range slices.Sorted(maps.Keys(*e.view)) {
-		surplus, err := ev.surplus(ctx, e, (*e.view)[id], needs[id])
+	ev.firewall.reduceClaim(ev.names.balancer, needs)
+	err := ev.each(ctx, func(id string, surplus rules) error {
+		if err := ev.revoke(ctx, id, surplus); err != nil {
+			return err
+		}
+		// Another Service may have revoked its last rule for the same range meanwhile.
+		return ev.revoke(ctx, id, ev.idleMTURules(id, ev.firewall.revocable(id), needs[id]))
+	})
+	if err == nil {
+		ev.firewall.forgetReleased(ev.names.balancer)
+	}
+	return err
+}
+
+// each calls found for every group with surplus rules.
+func (ev *eviction) each(ctx context.Context, found func(group string, surplus rules) error) error {
+	groups, err := ev.firewall.groups.get(ctx, anyAge)
+	if err != nil {
+		return err
+	}
+	needs, claimed := ev.neededRules(), ev.firewall.claimedBy(ev.names.balancer)
+	ids := maps.Keys(groups)
+	if ev.claimedOnly {
+		ids = maps.Keys(claimed)
+	}
+	for _, id := range slices.Sorted(ids) {
+		if groups[id] == nil || (ev.claimedOnly && needs[id] != nil) {
+			continue
+		}
+		surplus, err := ev.surplus(ctx, groups[id], needs[id], claimed[id])
 		if err == nil && len(surplus) > 0 {
 			err = found(id, surplus)
 		}

@@ -271,10 +271,11 @@ func TestAFullRuleQuotaDoesNotKeepNewNodesOut(t *testing.T) {
 	w, s := newWorld(t), nlb(1)
 	w.ensure(s)
 	w.SetLimits(func(l *fakeaws.Limits) { l.RulesPerGroup = 3 })
+	s.Spec.Ports = append(s.Spec.Ports, v1.ServicePort{Protocol: v1.ProtocolTCP, Port: 22, NodePort: 31000})
 	w.keepServing(s)
-	wantError(t, w.tryEnsure(restricted(s, "192.0.2.0/24")), errclass.NeedsAdmin, "rules per security group")
-	wantError(t, w.tryUpdate(s, w.nodes[2]), errclass.NeedsAdmin, "rules per security group")
-	w.want("target i-3", "target i-1")
+	wantError(t, w.tryEnsure(s), errclass.NeedsAdmin, "rules per security group")
+	w.update(s, w.nodes[1:3]...)
+	w.want("TCP/30002 target i-3", "!TCP/30002 target i-1")
 }
 
 func TestSourceRangesThatShutOutTheLoadBalancerAreWarnedOf(t *testing.T) {

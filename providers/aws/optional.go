@@ -22,6 +22,7 @@ var (
 	readingAttributes = ability{"elasticloadbalancing:DescribeTargetGroupAttributes", "target group attributes are not kept in step"}
 	settingAttributes = ability{"elasticloadbalancing:ModifyTargetGroupAttributes", "target group attributes are not set"}
 	swappingCerts     = ability{"elasticloadbalancing:SetLoadBalancerListenerSSLCertificate", "a new certificate recreates a Classic listener"}
+	readingHealth     = ability{"elasticloadbalancing:DescribeInstanceHealth", "a Classic Load Balancer keeps its old nodes for a fixed time when all are replaced"}
 	readingTopology   = ability{"ec2:DescribeInstanceTopology", "nodes get no network topology labels"}
 )
 

@@ -31,10 +31,10 @@ func TestAdoptionBringsNoIgnoredSettingToLife(t *testing.T) {
 	before := w.Resources()
 	w.wantWrites(func() { w.ensure(s) }, "AddTags", "AddTags", "AddTags")
 	after := slices.DeleteFunc(w.Resources(), func(line string) bool { return slices.Contains(before, line) })
-	if len(after) != 6 || len(containing(after, " tag ballast.dev/")) != 6 {
+	if len(after) != 7 || len(containing(after, " tag ballast.dev/")) != 7 {
 		t.Errorf("adoption added %q", after)
 	}
-	for _, text := range []string{"timeout 10 -> 6", awsspec.NLBProxyKey, "stays ipv4", awsspec.FollowSubnetsKey, "NLBSecurityGroupMode"} {
+	for _, text := range []string{"timeout 10 -> 6", awsspec.NLBProxyKey, "stays ipv4", awsspec.FollowSubnetsKey, "NLBSecurityGroupMode", "lacks the tags team"} {
 		w.wantSettled(s)
 		w.wantWarning(text)
 	}

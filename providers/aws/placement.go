@@ -33,6 +33,7 @@ func (s *networkSync) observePlacement(ctx context.Context) (err error) {
 	if s.placement.current, err = s.networkSubnets(ctx); err != nil {
 		return err
 	}
+	s.currentSubnets = s.placement.current
 	if s.spec.FollowSubnets {
 		return s.followSubnets(ctx)
 	}
@@ -84,16 +85,19 @@ func (s *networkSync) unusedElasticIPs() []string {
 }
 
 func (s *networkSync) placeNew(ctx context.Context) error {
+	if faults := s.spec.AddressFaults(len(s.spec.Subnets)); len(faults) > 0 {
+		return providers.DoNotRetry(errors.New(strings.Join(faults, "; ")))
+	}
 	subnets, err := s.wantedSubnets(ctx)
 	if err != nil {
 		return err
 	}
 	if faults := s.spec.AddressFaults(len(subnets)); len(faults) > 0 {
-		return providers.DoNotRetry(errors.New(strings.Join(faults, "; ")))
+		return s.subnetFault(errors.New(strings.Join(faults, "; ")))
 	}
 	for _, sub := range subnets {
 		if err := s.place(sub); err != nil {
-			return providers.DoNotRetry(err)
+			return s.subnetFault(err)
 		}
 	}
 	return nil
@@ -152,7 +156,7 @@ func (s *networkSync) planNewZones() {
 	}
 	s.step(providers.Add, "subnets of "+s.resource(), listed(subnetIDs(s.placement.added)), func(ctx context.Context) error {
 		allowed, err := s.optional.try(addingZones, func() error {
-			_, err := s.elbv2.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: s.network.LoadBalancerArn, SubnetMappings: s.placement.mappings, IpAddressType: s.addressType()})
+			_, err := s.elbv2.SetSubnets(ctx, &elbv2.SetSubnetsInput{LoadBalancerArn: s.network.LoadBalancerArn, SubnetMappings: s.placement.mappings, IpAddressType: s.network.IpAddressType})
 			return err
 		})
 		if !allowed {

@@ -18,7 +18,7 @@ import (
 
 var updateGolden = flag.Bool("update", false, "rewrite testdata/*.golden")
 
-// A story is one Service's life. Each edit is planned, applied and settled.
+// A story is one Service's life. Each edit is planned, applied and settled, and its new warnings are shown.
 type story struct {
 	name    string
 	global  []string
@@ -86,11 +86,14 @@ func (story story) play(t *testing.T) (*world, string) {
 	var transcript strings.Builder
 	for _, e := range slices.Concat([]edit{{"create", func(*world, *v1.Service) {}}}, story.edits) {
 		e.change(w, s)
+		earlier := w.warnings
 		w.warnings = nil
 		plan := w.plan(s)
 		fmt.Fprintf(&transcript, "# %s\n%s\n", e.title, plan)
 		for _, warning := range w.warnings {
-			fmt.Fprintf(&transcript, "warning: %s\n", warning)
+			if !slices.Contains(earlier, warning) {
+				fmt.Fprintf(&transcript, "warning: %s\n", warning)
+			}
 		}
 		transcript.WriteString("\n")
 		if _, writes := w.during(func() { w.ensure(s) }); (len(writes) == 0) != (len(plan) == 0) {

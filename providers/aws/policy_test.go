@@ -33,17 +33,17 @@ func wantOnlyPolicyCalls(t *testing.T, calls []fakeaws.Call) {
 		t.Fatal(err)
 	}
 	for _, call := range calls {
-		if call.API != "sts" && !allowed.Has(call.Permission()) {
-			t.Fatalf("the IAM policy lacks %s", call.Permission())
+		if call.API != "sts" && !allowed.HasAll(call.Permissions()...) {
+			t.Fatalf("the IAM policy lacks %v", sets.List(sets.New(call.Permissions()...).Difference(allowed)))
 		}
 	}
 }
 
 func TestThePolicyGrantsNothingUnused(t *testing.T) {
-	used := sets.New("iam:CreateServiceLinkedRole") // AWS calls it on the caller's behalf
+	used := sets.New[string]()
 	note := func(w *world) {
 		for _, call := range w.Calls() {
-			used.Insert(call.Permission())
+			used.Insert(call.Permissions()...)
 		}
 	}
 	for _, story := range stories {
@@ -55,6 +55,7 @@ func TestThePolicyGrantsNothingUnused(t *testing.T) {
 	w.ensure(service(1))
 	w.restart(owner)
 	w.ensure(service(1))
+	w.update(service(1), w.nodes[2:]...)
 	w.PutInstance(fakeaws.Instance{ID: "pod", Fargate: true, Interfaces: [][]string{{"10.0.11.9"}}})
 	for _, node := range []*v1.Node{w.nodes[0], nodeOf("fargate-10.0.11.9")} {
 		if _, err := w.instances.InstanceMetadata(t.Context(), node); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -52,6 +53,21 @@ func (r rule) String() string {
 	return fmt.Sprintf("%s/%d-%d from %s", r.protocol, r.from, r.to, r.source)
 }
 
+func (r rule) isICMP() bool { return strings.HasPrefix(r.protocol, "icmp") }
+func (r rule) isIPv6() bool { return strings.Contains(r.source, ":") }
+
+// opens reports whether the rule admits its source to a port.
+func (r rule) opens(transport string, port int32) bool {
+	return r.protocol == allProtocols || (r.protocol == transport && r.from <= port && port <= r.to)
+}
+
+// overlap reports whether two sources are CIDRs with an address in common.
+func overlap(a, b string) bool {
+	first, _ := netip.ParsePrefix(a) // an invalid prefix overlaps nothing
+	second, _ := netip.ParsePrefix(b)
+	return first.Overlaps(second)
+}
+
 func (rs rules) has(r rule) bool {
 	_, present := rs[r]
 	return present
@@ -75,6 +91,37 @@ func (rs rules) where(match func(r rule, description string) bool) rules {
 
 func (rs rules) without(others rules) rules {
 	return rs.where(func(r rule, _ string) bool { return !others.has(r) })
+}
+
+// with returns the rules of both.
+func (rs rules) with(others rules) rules {
+	if rs == nil {
+		return maps.Clone(others)
+	}
+	both := maps.Clone(rs)
+	maps.Copy(both, others)
+	return both
+}
+
+func (rs rules) only(chosen []rule) rules {
+	part := rules{}
+	for _, r := range chosen {
+		part[r] = rs[r]
+	}
+	return part
+}
+
+// bySource splits the rules into one set for each source, in the order of the sources.
+func (rs rules) bySource() []rules {
+	bySource := map[string]rules{}
+	for r, description := range rs {
+		bySource[r.source] = bySource[r.source].with(rules{r: description})
+	}
+	var parts []rules
+	for _, source := range slices.Sorted(maps.Keys(bySource)) {
+		parts = append(parts, bySource[source])
+	}
+	return parts
 }
 
 func (rs rules) sorted() []rule {
@@ -129,7 +176,7 @@ func (rs rules) permissions(batch []rule) []ec2types.IpPermission {
 			p.UserIdGroupPairs = []ec2types.UserIdGroupPair{{GroupId: &r.source, Description: description}}
 		case strings.HasPrefix(r.source, "pl-"):
 			p.PrefixListIds = []ec2types.PrefixListId{{PrefixListId: &r.source, Description: description}}
-		case strings.Contains(r.source, ":"):
+		case r.isIPv6():
 			p.Ipv6Ranges = []ec2types.Ipv6Range{{CidrIpv6: &r.source, Description: description}}
 		default:
 			p.IpRanges = []ec2types.IpRange{{CidrIp: &r.source, Description: description}}

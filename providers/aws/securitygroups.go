@@ -70,7 +70,7 @@ func (j *job) checkManagedGroup() error {
 	if group == nil || !slices.Contains(j.attachedGroups(), group.id) {
 		return nil
 	}
-	return ownership.Check(j.resource(), group.tags[ownerTag], j.host.Owner)
+	return ownership.Check(j.resource(), group.tags[ownerTag], j.marks.Owner)
 }
 
 // frontRules are the rules of the load balancer's own group.
@@ -87,28 +87,49 @@ func (j *job) frontRules(dualStack bool) rules {
 	return wanted
 }
 
-// planManagedGroup makes or adopts the managed group and adds the wanted rules.
-// It keeps the group's ID in *id.
-func (j *job) planManagedGroup(ctx context.Context, group *securityGroup, wanted rules, id *string) error {
-	name, missing := j.names.securityGroup(j.spec.Kind), wanted
+// planManagedGroup makes or adopts the managed group. It keeps the group's ID in *id.
+func (j *job) planManagedGroup(ctx context.Context, group *securityGroup, id *string) error {
 	if group == nil {
+		name := j.names.securityGroup(j.spec.Kind)
 		*id = newGroup
 		j.step(providers.Add, "security group "+name, "", func(ctx context.Context) error { return j.createGroup(ctx, name, id) })
-	} else {
-		if err := j.checkOwner(group.resource(), group.tags); err != nil {
-			return err
-		}
-		*id, name, missing = group.id, group.name, wanted.without(group.rules)
-		j.planTags(ctx, group.resource(), group.tags, j.tagsEdited(), addingGroupTags, func(ctx context.Context, t tags) error {
-			_, err := j.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{group.id}, Tags: t.forEC2()})
-			return err
-		})
+		return nil
 	}
-	if len(missing) > 0 {
-		j.announce(providers.Add, "rules of security group "+name, missing.String())
-		j.quietly(func(ctx context.Context) error {
-			return j.firewall.edit(ctx, func(e ruleEditor) error { return e.grant(ctx, *id, missing) })
-		})
+	if err := j.checkOwner(group.resource(), group.tags); err != nil {
+		return err
+	}
+	*id = group.id
+	j.planTags(ctx, group.resource(), group.tags, nil, j.tagsEdited, tagger{addingGroupTags, func(ctx context.Context, t tags) error {
+		_, err := j.ec2.CreateTags(ctx, &ec2.CreateTagsInput{Resources: []string{group.id}, Tags: t.forEC2()})
+		return err
+	}})
+	return nil
+}
+
+// planFrontRules adds rules to the managed group, which is nil if it is yet to be
+// made. Wanted are all that it should have in the end.
+func (j *job) planFrontRules(group *securityGroup, id *string, add, wanted rules) {
+	name := j.names.securityGroup(j.spec.Kind)
+	if group != nil {
+		name, add = group.name, add.without(group.rules)
+	}
+	if len(add) == 0 {
+		return
+	}
+	j.announceRules(providers.Add, "rules of security group "+name, add)
+	j.quietly(func(ctx context.Context) error {
+		missing := add.without(j.firewall.groups.latest().rulesOf(*id))
+		err := j.authorize(ctx, *id, missing, func(context.Context) (rules, error) { return j.firewall.revocable(*id).without(wanted), nil })
+		return j.goOnIfPortsAreOpen(err, wanted)
+	})
+}
+
+// checkGroupsExist tells a mistyped group from a new one that the load balancing API cannot see yet.
+func (j *job) checkGroupsExist(ids []string) error {
+	for _, id := range ids {
+		if id != "" && j.groups[id] == nil && !slices.Contains(j.attachedGroups(), id) {
+			return providers.NeedsAdmin(fmt.Errorf("%s has no security group %.40q; correct the annotation or the cloud config that names it", j.vpc, id))
+		}
 	}
 	return nil
 }
@@ -120,7 +141,7 @@ func (j *job) createGroup(ctx context.Context, name string, id *string) error {
 	}
 	out, err := j.ec2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
 		GroupName: &name, Description: &description, VpcId: &j.vpc,
-		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: j.creationTags().forEC2()}},
+		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: j.creationTags(nil).forEC2()}},
 	})
 	if err == nil {
 		*id = aws.ToString(out.GroupId)
@@ -130,18 +151,16 @@ func (j *job) createGroup(ctx context.Context, name string, id *string) error {
 }
 
 // planGroupPruning leaves the managed group with the wanted rules only. These
-// are nil if it is not used. It shuts clients out, so it precedes the steps
+// are nil if it is not used. It closes ports, so it precedes the steps
 // that may fail for long, such as access logs.
 func (j *job) planGroupPruning(group *securityGroup, wanted rules) {
 	if group == nil || wanted == nil {
 		return
 	}
-	if extra := group.rules.without(wanted); len(extra) > 0 {
-		j.announce(providers.Remove, "rules of "+group.resource(), extra.String())
-		j.quietly(func(ctx context.Context) error {
-			return j.firewall.edit(ctx, func(e ruleEditor) error { return e.revoke(ctx, group.id, extra) })
-		})
-	}
+	j.announceRules(providers.Remove, "rules of "+group.resource(), group.rules.without(wanted))
+	j.quietly(func(ctx context.Context) error {
+		return j.revoke(ctx, group.id, j.firewall.revocable(group.id).without(wanted))
+	})
 }
 
 // planGroupRetirement deletes the managed group if it is not among the attached.
@@ -157,11 +176,7 @@ func (j *job) planGroupRetirement(group *securityGroup, attached []string) {
 
 func (j *job) planGroupDeletion(group *securityGroup) {
 	j.step(providers.Remove, group.resource(), "", func(ctx context.Context) error {
-		var holders []string
-		err := j.firewall.edit(ctx, func(e ruleEditor) (err error) {
-			holders, err = j.revokeReferences(ctx, e, group.id)
-			return err
-		})
+		holders, err := j.eviction.revokeReferences(ctx, group.id)
 		if err != nil {
 			return err
 		}
@@ -178,17 +193,27 @@ func (j *job) planGroupDeletion(group *securityGroup) {
 
 // revokeReferences removes the node rules that name a group about to go, and
 // returns the groups in which someone else's rules still do.
-func (j *job) revokeReferences(ctx context.Context, e ruleEditor, source string) (holders []string, err error) {
-	for _, id := range slices.Sorted(maps.Keys(*e.view)) {
-		group := (*e.view)[id]
-		references := e.revocable(id).where(func(r rule, _ string) bool { return r.source == source && id != source })
+func (ev *eviction) revokeReferences(ctx context.Context, source string) (holders []string, err error) {
+	groups, err := ev.firewall.groups.get(ctx, anyAge)
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range slices.Sorted(maps.Keys(groups)) {
+		references := ev.firewall.revocable(id).where(func(r rule, _ string) bool { return r.source == source && id != source })
 		ours := references.where(func(r rule, _ string) bool {
-			return !j.config.Global.DisableSecurityGroupIngress && !e.claimedByOther(j.names.balancer, id, r) && (r == groupRule(source) || j.cluster.marks(group.tags))
+			return !ev.config.Global.DisableSecurityGroupIngress && !ev.firewall.claimedByOther(ev.names.balancer, id, r) && (r == groupRule(source) || ev.cluster.marks(groups[id].tags))
 		})
+		if len(ours) > 0 {
+			if borrowed, err := ev.attachedToUnsynced(ctx, source); err != nil {
+				return nil, err
+			} else if borrowed {
+				ours = nil
+			}
+		}
 		if len(ours) < len(references) {
 			holders = append(holders, id)
 		}
-		if err := e.revoke(ctx, id, ours); err != nil {
+		if err := ev.revoke(ctx, id, ours); err != nil {
 			return nil, err
 		}
 	}

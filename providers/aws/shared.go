@@ -2,10 +2,8 @@ package aws
 
 import (
 	"context"
-	"sync/atomic"
+	"sync"
 	"time"
-
-	"github.com/ballast/ballast/internal/keylock"
 )
 
 // How old a shared look-up may be.
@@ -17,57 +15,125 @@ const (
 	anyAge               = 100 * 365 * 24 * time.Hour
 )
 
-// mutex is a lock whose wait ends with the context.
-type mutex struct{ locks keylock.Locks[struct{}] }
+// slowRead is how long one read can make others wait.
+const slowRead = time.Second
 
-func (m *mutex) lock(ctx context.Context) (unlock func(), err error) {
-	return m.locks.Lock(ctx, struct{}{})
+// readQueue lets one caller read at a time, so that those behind it can use its
+// answer. A slow read loses its place, so a request that AWS never answers
+// delays only its own caller.
+type readQueue struct {
+	mu    sync.Mutex
+	began time.Time
+	// done is nil while nobody reads.
+	done chan struct{}
+}
+
+func (q *readQueue) wait(ctx context.Context) (leave func(), err error) {
+	for {
+		q.mu.Lock()
+		done, left := q.done, slowRead-time.Since(q.began)
+		if done == nil || left <= 0 {
+			done = make(chan struct{})
+			q.done, q.began = done, time.Now()
+			q.mu.Unlock()
+			return func() { q.leave(done) }, nil
+		}
+		q.mu.Unlock()
+		select {
+		case <-done:
+		case <-time.After(left):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (q *readQueue) leave(done chan struct{}) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.done == done {
+		q.done = nil
+	}
+	close(done)
 }
 
 // shared is one look-up that serves all Services. Its value is replaced, never
 // modified, so callers may keep it.
 type shared[T any] struct {
-	now     func() time.Time
-	read    func(context.Context) (T, error)
-	expired atomic.Bool
+	now  func() time.Time
+	read func(context.Context) (T, error)
+	// amend, if set, corrects the answer of the numbered read while mu is held.
+	amend func(answer T, read int)
+	queue readQueue
 
-	mutex mutex
+	// mu is never held across a call to AWS.
+	mu    sync.Mutex
 	value T
 	asOf  time.Time
+	// Reads are numbered from 1 as they begin. The value is from valueRead, and
+	// those up to expiredRead are out of date.
+	lastRead, valueRead, expiredRead int
 }
 
 func newShared[T any](now func() time.Time, read func(context.Context) (T, error)) *shared[T] {
-	s := &shared[T]{now: now, read: read}
-	s.expire()
-	return s
+	return &shared[T]{now: now, read: read}
 }
 
-func (s *shared[T]) expire() { s.expired.Store(true) }
+func (s *shared[T]) locked(do func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	do()
+}
+
+func (s *shared[T]) expire() { s.locked(func() { s.expiredRead = s.lastRead }) }
+
+// latest returns the value however old it is, without a call.
+func (s *shared[T]) latest() (value T) {
+	s.locked(func() { value = s.value })
+	return value
+}
 
 func (s *shared[T]) get(ctx context.Context, maxAge time.Duration) (value T, err error) {
-	err = s.with(ctx, maxAge, func(current *T) error {
-		value = *current
-		return nil
-	})
-	return value, err
+	oldest, lastBefore := s.now().Add(-maxAge), 0
+	s.locked(func() { lastBefore = s.lastRead })
+	isUsable := func() (usable bool) {
+		s.locked(func() {
+			value, usable = s.value, s.valueRead > s.expiredRead && (s.valueRead > lastBefore || s.asOf.After(oldest))
+		})
+		return usable
+	}
+	if isUsable() {
+		return value, nil
+	}
+	leave, err := s.queue.wait(ctx)
+	if err != nil {
+		return value, err
+	}
+	defer leave()
+	if isUsable() {
+		return value, nil
+	}
+	return s.refresh(ctx)
 }
 
-// with calls use, which may replace the value, while no one else reads or uses it.
-func (s *shared[T]) with(ctx context.Context, maxAge time.Duration, use func(*T) error) error {
-	oldest := s.now().Add(-maxAge)
-	unlock, err := s.mutex.lock(ctx)
+func (s *shared[T]) refresh(ctx context.Context) (value T, err error) {
+	began, number := s.now(), 0
+	s.locked(func() {
+		s.lastRead++
+		number = s.lastRead
+	})
+	answer, err := s.read(ctx)
 	if err != nil {
-		return err
+		return value, err
 	}
-	defer unlock()
-	if s.expired.Swap(false) || !s.asOf.After(oldest) {
-		began := s.now()
-		value, err := s.read(ctx)
-		if err != nil {
-			s.expire()
-			return err
+	s.locked(func() {
+		if number > s.valueRead {
+			if s.amend != nil {
+				s.amend(answer, number)
+			}
+			s.value, s.asOf, s.valueRead = answer, began, number
 		}
-		s.value, s.asOf = value, began
-	}
-	return use(&s.value)
+		value = s.value
+	})
+	return value, nil
 }

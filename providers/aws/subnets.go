@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
@@ -12,22 +11,26 @@ import (
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
-
-	"github.com/ballast/ballast/internal/spec/awsspec"
-	"github.com/ballast/ballast/providers"
-)
-
-const (
-	publicRoleTag   = "kubernetes.io/role/elb"
-	internalRoleTag = "kubernetes.io/role/internal-elb"
 )
 
 type subnet struct {
-	id, zone string
-	cidr     netip.Prefix
-	hasIPv6  bool
-	tags     tags
+	id, zone  string
+	cidr      netip.Prefix
+	hasIPv6   bool
+	tags      tags
+	onOutpost bool
+	// free counts the unused addresses, and is nil if EC2 does not say.
+	free *int32
 }
+
+// AWS asks for a /27 with eight free addresses.
+const (
+	maxSubnetBits    = 27
+	minFreeAddresses = 8
+)
+
+func (s subnet) isFull() bool  { return s.free != nil && *s.free < minFreeAddresses }
+func (s subnet) isSmall() bool { return s.cidr.Bits() > maxSubnetBits }
 
 type zone struct {
 	id string
@@ -59,7 +62,7 @@ func (a *account) readSubnets(ctx context.Context) ([]subnet, error) {
 			hasIPv6 := slices.ContainsFunc(s.Ipv6CidrBlockAssociationSet, func(block ec2types.SubnetIpv6CidrBlockAssociation) bool {
 				return block.Ipv6CidrBlockState != nil && block.Ipv6CidrBlockState.State == ec2types.SubnetCidrBlockStateCodeAssociated
 			})
-			found = append(found, subnet{aws.ToString(s.SubnetId), aws.ToString(s.AvailabilityZone), cidr, hasIPv6, ec2Tags(s.Tags)})
+			found = append(found, subnet{aws.ToString(s.SubnetId), aws.ToString(s.AvailabilityZone), cidr, hasIPv6, ec2Tags(s.Tags), aws.ToString(s.OutpostArn) != "", s.AvailableIpAddressCount})
 		}
 		return found
 	})
@@ -100,95 +103,6 @@ func (a *account) zone(ctx context.Context, name string) (zone, error) {
 		zones, err = a.zones.get(ctx, recent)
 	}
 	return zones[name], err
-}
-
-// wantedSubnets gives up only on a fresh read, since someone may just have fixed the cause.
-func (j *job) wantedSubnets(ctx context.Context) ([]subnet, error) {
-	choose := j.discoverSubnets
-	if len(j.spec.Subnets) > 0 {
-		choose = j.namedSubnets
-	}
-	chosen, err := choose(ctx, recent)
-	if err != nil && failedCall(err) == nil {
-		return choose(ctx, fresh)
-	}
-	return chosen, err
-}
-
-func (j *job) namedSubnets(ctx context.Context, maxAge time.Duration) ([]subnet, error) {
-	subnets, err := j.subnets.get(ctx, maxAge)
-	if err != nil {
-		return nil, err
-	}
-	var chosen []subnet
-	var faults []string
-	for _, name := range j.spec.Subnets {
-		matches := slices.DeleteFunc(slices.Clone(subnets), func(s subnet) bool { return !s.isCalled(name) })
-		switch {
-		case len(matches) != 1:
-			faults = append(faults, fmt.Sprintf("%.80q names %d subnets of %s, want one", name, len(matches), j.vpc))
-		case slices.ContainsFunc(chosen, func(s subnet) bool { return s.zone == matches[0].zone }):
-			faults = append(faults, fmt.Sprintf("%.80q is a second subnet in %s, want one for each zone", name, matches[0].zone))
-		default:
-			chosen = append(chosen, matches[0])
-		}
-	}
-	if len(faults) > 0 {
-		return nil, providers.DoNotRetry(fmt.Errorf("annotation %ssubnets: %s", awsspec.Prefix, listed(faults)))
-	}
-	return chosen, nil
-}
-
-func (s subnet) isCalled(name string) bool {
-	return strings.EqualFold(s.id, name) || s.tags["Name"] == name
-}
-
-// discoverSubnets returns the best subnet of each zone, in the order of the zones' names.
-func (j *job) discoverSubnets(ctx context.Context, maxAge time.Duration) ([]subnet, error) {
-	subnets, err := j.subnets.get(ctx, maxAge)
-	if err != nil {
-		return nil, err
-	}
-	candidates := slices.DeleteFunc(slices.Clone(subnets), func(s subnet) bool { return !j.cluster.marks(s.tags) && len(clustersIn(s.tags)) > 0 })
-	if len(candidates) == 0 {
-		candidates = slices.DeleteFunc(slices.Clone(subnets), func(s subnet) bool { return s.id != j.subnet })
-	}
-	role, needs := internalRoleTag, ""
-	if !j.spec.Internal {
-		routes, err := j.publicRoutes.get(ctx, maxAge)
-		if err != nil {
-			return nil, err
-		}
-		role, needs = publicRoleTag, " that has a route to an internet gateway"
-		candidates = slices.DeleteFunc(candidates, func(s subnet) bool { return !routes.isPublic(s.id) })
-	}
-	slices.SortFunc(candidates, func(a, b subnet) int {
-		return cmp.Or(cmp.Compare(a.zone, b.zone), cmp.Compare(j.rank(a, role), j.rank(b, role)), cmp.Compare(a.id, b.id))
-	})
-	var chosen []subnet
-	for _, best := range slices.CompactFunc(candidates, func(a, b subnet) bool { return a.zone == b.zone }) {
-		if zone, err := j.zone(ctx, best.zone); err != nil {
-			return nil, err
-		} else if !zone.special {
-			chosen = append(chosen, best)
-		}
-	}
-	if len(chosen) == 0 {
-		return nil, providers.NeedsAdmin(fmt.Errorf("no subnet of %s suits an %s load balancer; tag one%s with %s, or set %ssubnets",
-			j.vpc, scheme(j.spec.Internal), needs, clusterTagPrefix+j.cluster.id, awsspec.Prefix))
-	}
-	return chosen, nil
-}
-
-// rank is lowest for the best subnet of a zone.
-func (j *job) rank(s subnet, role string) (rank int) {
-	if _, hasRole := s.tags[role]; !hasRole {
-		rank += 2
-	}
-	if !j.cluster.marks(s.tags) {
-		rank++
-	}
-	return rank
 }
 
 // subnetsByID serves what never changes in a subnet, so an old read will do if it has them all.

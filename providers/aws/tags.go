@@ -2,10 +2,8 @@ package aws
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	ec2types "github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -13,22 +11,7 @@ import (
 	elbtypes "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancing/types"
 	elbv2 "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2"
 	v2types "github.com/aws/aws-sdk-go-v2/service/elasticloadbalancingv2/types"
-
-	"github.com/ballast/ballast/internal/ownership"
-	"github.com/ballast/ballast/providers"
 )
-
-const (
-	ownerTag       = "ballast.dev/owner"
-	serviceUIDTag  = "ballast.dev/service-uid"
-	serviceNameTag = "kubernetes.io/service-name"
-)
-
-// maxTags is the most that one resource can have.
-const maxTags = 50
-
-// The marks of the AWS Load Balancer Controller and of EKS Auto Mode.
-var foreignTags = []string{"elbv2.k8s.aws/cluster", "service.k8s.aws/stack", "ingress.k8s.aws/stack", "service.eks.amazonaws.com/stack"}
 
 // tags is nil when the role may not read them.
 type tags map[string]string
@@ -48,6 +31,16 @@ func tagList[Tag any](t tags, join func(key, value *string) Tag) []Tag {
 		list = append(list, join(&key, aws.String(t[key])))
 	}
 	return list
+}
+
+// without returns the tags that have lacks, or has with another value.
+func (t tags) without(have tags) tags {
+	missing := maps.Clone(t)
+	maps.DeleteFunc(missing, func(key, value string) bool {
+		current, present := have[key]
+		return present && current == value
+	})
+	return missing
 }
 
 func ec2Tags(list []ec2types.Tag) tags {
@@ -126,87 +119,4 @@ func inBatches[Item any](items []Item, size int, send func([]Item) error, codes 
 		}
 	}
 	return refused, nil
-}
-
-// checkOwner returns nil if the job may change a resource with these tags.
-func (j *job) checkOwner(resource string, t tags) error {
-	foreign := func(why string) error { return fmt.Errorf("%s %w (%s)", resource, ownership.ErrForeign, why) }
-	if uid := t[serviceUIDTag]; uid != "" && uid != string(j.names.UID) {
-		return foreign("it was made for the Service with UID " + uid)
-	}
-	if t[ownerTag] != "" {
-		return ownership.Check(resource, t[ownerTag], j.host.Owner)
-	}
-	for _, key := range foreignTags {
-		if _, marked := t[key]; marked {
-			return foreign("it has the tag " + key)
-		}
-	}
-	if others := clustersIn(t); len(others) > 0 && !j.cluster.marks(t) {
-		return foreign("it is tagged for the cluster " + others[0])
-	}
-	return nil
-}
-
-// madeForService reports whether tags tie a resource to the job's Service.
-func (j *job) madeForService(t tags) bool {
-	if uid := t[serviceUIDTag]; uid != "" {
-		return uid == string(j.names.UID)
-	}
-	return t[serviceNameTag] == j.names.service() && j.cluster.marks(t)
-}
-
-func (j *job) ownershipTags() tags {
-	t := tags{serviceUIDTag: string(j.names.UID), serviceNameTag: j.names.service()}
-	if j.host.Owner != "" {
-		t[ownerTag] = j.host.Owner
-	}
-	return t
-}
-
-func (j *job) creationTags() tags {
-	t := tags{}
-	maps.Copy(t, j.spec.Tags)
-	maps.Copy(t, j.ownershipTags())
-	t[clusterTagPrefix+j.cluster.id] = "owned"
-	if j.cluster.legacy {
-		t[legacyClusterTag] = j.cluster.id
-	}
-	return t
-}
-
-// planTags adds what a resource lacks of the ownership tags and, if withUsers
-// is set, of the Service's own.
-func (j *job) planTags(ctx context.Context, resource string, have tags, withUsers bool, needs ability, add func(context.Context, tags) error) {
-	missing := tags{}
-	if withUsers {
-		all := j.creationTags()
-		for key := range j.spec.Tags {
-			missing[key] = all[key]
-		}
-	}
-	// Tags that cannot be read may name another owner, and AddTags overwrites.
-	if have != nil && j.host.Owner != "" {
-		maps.Copy(missing, j.ownershipTags())
-	}
-	maps.DeleteFunc(missing, func(key, value string) bool {
-		current, present := have[key]
-		return present && current == value
-	})
-	if len(missing) == 0 || j.optional.lacks(needs) {
-		return
-	}
-	merged := maps.Clone(missing)
-	if maps.Copy(merged, have); len(merged) > maxTags {
-		warnf(ctx, "%s has no room for the tags %s; remove %d of its others", resource, listed(slices.Sorted(maps.Keys(missing))), len(merged)-maxTags)
-		return
-	}
-	j.step(providers.Add, "tags of "+resource, strings.Join(slices.Sorted(maps.Keys(missing)), ", "), func(ctx context.Context) error {
-		_, err := j.optional.try(needs, func() error { return add(ctx, missing) })
-		return err
-	})
-}
-
-func (j *job) tagsEdited() bool {
-	return j.previous != nil && !maps.Equal(j.previous.Tags, j.spec.Tags)
 }

@@ -168,9 +168,9 @@ func (s *networkSync) planTargetGroups(ctx context.Context) (unused []targetGrou
 				return nil, err
 			}
 			used.Insert(group.arn)
-			s.planV2Tags(ctx, group.resource(), group.arn)
+			s.planV2Tags(ctx, group.resource(), group.arn, nil)
 		}
-		if err := s.planTargetAttributes(ctx, p); err != nil {
+		if err := s.planTargetAttributes(ctx, p, s.groupBehind(listener.Port)); err != nil {
 			return nil, err
 		}
 		s.behind[listener.Port], s.pools = p, append(s.pools, p)
@@ -208,7 +208,7 @@ func (s *networkSync) planNewTargetGroup(listener awsspec.Listener) *pool {
 			HealthCheckProtocol: v2types.ProtocolEnum(check.Protocol), HealthCheckPort: aws.String(checkPort(check)), HealthCheckPath: unlessZero(check.Path),
 			HealthCheckIntervalSeconds: &check.Interval, HealthCheckTimeoutSeconds: timeoutToSend(check, defaultCheckTimeout),
 			HealthyThresholdCount: &check.Healthy, UnhealthyThresholdCount: &check.Unhealthy,
-			Tags: s.creationTags().forV2(),
+			Tags: s.creationTags(nil).forV2(),
 		})
 		if err != nil {
 			return err

@@ -29,6 +29,8 @@ type pool struct {
 	arn      string
 	port     int32
 	members  sets.Set[target]
+	// healthy are the instances that passed their checks when a target group was read.
+	healthy sets.Set[string]
 }
 
 func (j *job) classicPool() *pool {
@@ -47,19 +49,30 @@ func (j *job) readPool(ctx context.Context, group targetGroup) (*pool, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &pool{resource: group.resource(), arn: group.arn, port: group.port, members: sets.New[target]()}
+	p := &pool{resource: group.resource(), arn: group.arn, port: group.port, members: sets.New[target](), healthy: sets.New[string]()}
 	for _, d := range out.TargetHealthDescriptions {
 		if d.Target != nil && !isDraining(d.TargetHealth) {
 			p.members.Insert(target{aws.ToString(d.Target.Id), cmp.Or(aws.ToInt32(d.Target.Port), group.port)})
+			if d.TargetHealth != nil && d.TargetHealth.State == v2types.TargetHealthStateEnumHealthy {
+				p.healthy.Insert(aws.ToString(d.Target.Id))
+			}
 		}
 	}
 	return p, nil
 }
 
+// isDraining is false for the state unhealthy.draining, in which a registered target fails its checks.
 func isDraining(health *v2types.TargetHealth) bool {
 	return health != nil && (health.State == v2types.TargetHealthStateEnumDraining ||
-		health.State == v2types.TargetHealthStateEnumUnhealthyDraining ||
 		health.Reason == v2types.TargetHealthReasonEnumDeregistrationInProgress)
+}
+
+func instancesOf(targets []target) []string {
+	ids := make([]string, len(targets))
+	for i, t := range targets {
+		ids[i] = t.instance
+	}
+	return ids
 }
 
 func (j *job) nodesOf(targets []target) string {
@@ -84,19 +97,30 @@ func (j *job) planRegistration() {
 	}
 }
 
-func (j *job) planDeregistration() {
+// leavingTargets returns the members of each pool that are not wanted, sorted.
+func (j *job) leavingTargets() map[*pool][]target {
+	leaving := map[*pool][]target{}
 	for _, p := range j.pools {
-		var extra []target
 		for t := range p.members {
 			if _, wanted := j.nodes.names[t.instance]; !wanted || t.port != p.port {
-				extra = append(extra, t)
+				leaving[p] = append(leaving[p], t)
 			}
 		}
-		if len(extra) == 0 || j.nodes.holdOld {
-			continue
+		slices.SortFunc(leaving[p], func(a, b target) int { return cmp.Or(cmp.Compare(a.instance, b.instance), cmp.Compare(a.port, b.port)) })
+	}
+	return leaving
+}
+
+func (j *job) planDeregistration() {
+	leaving := j.leavingTargets()
+	if len(leaving) == 0 || j.nodes.holdOld {
+		return
+	}
+	j.quietly(func(ctx context.Context) error { return j.awaitNewTargets(ctx, leaving) })
+	for _, p := range j.pools {
+		if extra := leaving[p]; len(extra) > 0 {
+			j.step(providers.Remove, "targets of "+p.resource, j.nodesOf(extra), func(ctx context.Context) error { return j.deregister(ctx, p, extra) })
 		}
-		slices.SortFunc(extra, func(a, b target) int { return cmp.Or(cmp.Compare(a.instance, b.instance), cmp.Compare(a.port, b.port)) })
-		j.step(providers.Remove, "targets of "+p.resource, j.nodesOf(extra), func(ctx context.Context) error { return j.deregister(ctx, p, extra) })
 	}
 }
 
@@ -129,17 +153,15 @@ func (j *job) register(ctx context.Context, p *pool, targets []target) error {
 
 // noteRefused reads the instances again, which also spares other Services the refusal.
 func (j *job) noteRefused(ctx context.Context, refused []target) error {
-	ids := make([]string, len(refused))
-	for i, t := range refused {
-		ids[i] = t.instance
-	}
+	ids := instancesOf(refused)
 	machines, err := j.machines.lookUp(ctx, ids, fresh)
 	for i, m := range machines {
 		node := j.nodes.names[ids[i]]
 		if m.state == ec2types.InstanceStateNameRunning || m.state == ec2types.InstanceStateNamePending {
+			j.refuseNodes(ctx, []string{node}, "AWS refuses the instance")
 			j.leaveUnfinished(fmt.Errorf("AWS refuses node %s as a target; it may be too new, or outside %s", node, j.vpc))
 		} else {
-			warnf(ctx, "cannot register %s: the instance is %s", node, cmp.Or(m.state, "gone"))
+			j.refuseNodes(ctx, []string{node}, "the instance is "+string(cmp.Or(m.state, "gone")))
 		}
 	}
 	return err
@@ -147,7 +169,7 @@ func (j *job) noteRefused(ctx context.Context, refused []target) error {
 
 func (j *job) deregister(ctx context.Context, p *pool, targets []target) error {
 	if j.nodes.holdOld {
-		return nil
+		targets = slices.DeleteFunc(targets, func(t target) bool { return j.nodes.kept == nil || j.nodes.kept.Has(t.instance) })
 	}
 	_, err := inBatches(targets, maxTargetsBatch, func(batch []target) (err error) {
 		if p.port == 0 {

@@ -3,6 +3,7 @@ package aws
 import (
 	"context"
 	"fmt"
+	"maps"
 	"strconv"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -39,6 +40,15 @@ func timeoutToSend(check awsspec.HealthCheck, current int32) *int32 {
 	return unlessZero(check.Timeout)
 }
 
+// matcherToSend gives AWS's default status codes to a check that had none, since
+// AWS wants them with the first path. Codes that were set by hand stay.
+func matcherToSend(have, want awsspec.HealthCheck) *v2types.Matcher {
+	if have.Protocol != awsspec.TCP || want.Protocol == awsspec.TCP {
+		return nil
+	}
+	return &v2types.Matcher{HttpCode: aws.String("200-399")}
+}
+
 func (s *networkSync) planHealthChecks(ctx context.Context) {
 	want := s.spec.Health
 	for _, listener := range s.spec.Listeners {
@@ -56,7 +66,7 @@ func (s *networkSync) planHealthChecks(ctx context.Context) {
 		if want.Timeout != 0 {
 			differ(&dormant, "timeout", have.Timeout, want.Timeout)
 		}
-		if len(changed) > 0 || s.hasOurName(*group) || (s.previous != nil && s.previous.Health != want) {
+		if len(changed) > 0 || s.hasOurName(*group) || s.before.health != s.after.health {
 			changed = append(changed, dormant...)
 		} else if len(dormant) > 0 {
 			warnf(ctx, "the health check of %s stays as cloud-provider-aws left it (not applied: %s); edit any healthcheck annotation to apply them all", group.resource(), dormant)
@@ -70,32 +80,49 @@ func (s *networkSync) planHealthChecks(ctx context.Context) {
 				HealthCheckProtocol: v2types.ProtocolEnum(want.Protocol), HealthCheckPort: aws.String(checkPort(want)), HealthCheckPath: unlessZero(want.Path),
 				HealthCheckIntervalSeconds: &want.Interval, HealthCheckTimeoutSeconds: timeoutToSend(want, have.Timeout),
 				HealthyThresholdCount: &want.Healthy, UnhealthyThresholdCount: &want.Unhealthy,
+				Matcher: matcherToSend(have, want),
 			})
 			return err
 		})
 	}
 }
 
-// planTargetAttributes reads attributes only for a Service that sets some.
-func (s *networkSync) planTargetAttributes(ctx context.Context, p *pool) error {
-	wanted := s.spec.TargetAttributes
-	if len(wanted) == 0 {
+// readTargetAttributes returns nil if the role may not read them.
+func (s *networkSync) readTargetAttributes(ctx context.Context, arn string) (have map[string]string, err error) {
+	_, err = s.optional.try(readingAttributes, func() error {
+		out, err := s.elbv2.DescribeTargetGroupAttributes(ctx, &elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &arn})
+		if err == nil {
+			have = tagsFrom(out.Attributes, func(a v2types.TargetGroupAttribute) (_, _ *string) { return a.Key, a.Value })
+		}
+		return err
+	})
+	return have, err
+}
+
+// planTargetAttributes reads attributes only for a Service that sets some, or
+// whose listener moves from another target group. The pods behind that listener
+// go on expecting the PROXY protocol if it was on.
+func (s *networkSync) planTargetAttributes(ctx context.Context, p *pool, current *targetGroup) (err error) {
+	wanted := map[string]string{}
+	if current != nil && current.arn != p.arn {
+		old, err := s.readTargetAttributes(ctx, current.arn)
+		if err != nil {
+			return err
+		}
+		if old[awsspec.ProxyProtocolV2] == "true" {
+			wanted[awsspec.ProxyProtocolV2] = "true"
+		}
+	}
+	if maps.Copy(wanted, s.spec.TargetAttributes); len(wanted) == 0 {
 		return nil
 	}
 	have := map[string]string{awsspec.PreserveClientIP: "true", awsspec.ProxyProtocolV2: "false"}
 	if p.arn != "" {
-		allowed, err := s.optional.try(readingAttributes, func() error {
-			out, err := s.elbv2.DescribeTargetGroupAttributes(ctx, &elbv2.DescribeTargetGroupAttributesInput{TargetGroupArn: &p.arn})
-			if err == nil {
-				have = tagsFrom(out.Attributes, func(a v2types.TargetGroupAttribute) (_, _ *string) { return a.Key, a.Value })
-			}
+		if have, err = s.readTargetAttributes(ctx, p.arn); err != nil {
 			return err
-		})
-		if !allowed {
+		} else if have == nil {
 			warnLack(ctx, readingAttributes)
-		}
-		if err != nil || !allowed {
-			return err
+			return nil
 		}
 	}
 	changed := changedAttributes(have, wanted)

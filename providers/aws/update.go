@@ -21,27 +21,41 @@ func (j *job) planUpdate(ctx context.Context, nodes []*v1.Node) error {
 		if err := j.observeBackends(ctx, nodes); err != nil {
 			return err
 		}
+		j.checkZones(ctx, j.currentZones())
 	} else {
 		j.pools, j.access = known.pools, known.access
+		j.eviction = &eviction{job: j, claimedOnly: true, sources: known.sources, undescribed: known.undescribed}
 		if err := j.observeNodes(ctx, nodes, aged); err != nil {
 			return err
 		}
+		if !slices.Equal(known.nodeGroups, j.nodes.groups) {
+			if err := j.observeNodes(ctx, nodes, recent); err != nil {
+				return err
+			}
+		}
+		j.checkZones(ctx, known.zones)
 	}
 	rulesHold := known != nil && slices.Equal(known.nodeGroups, j.nodes.groups)
-	if known != nil && !rulesHold {
-		if err := j.observeNodes(ctx, nodes, recent); err != nil {
-			return err
-		}
-	}
 	if !rulesHold {
-		j.quietly(func(ctx context.Context) error { return j.goOnWithoutRules(j.admit(ctx)) })
+		j.quietly(func(ctx context.Context) error { return j.goOnWithoutRules(j.admit(ctx, nil)) })
 	}
+	j.forgetLostTargets()
 	j.planRegistration()
 	j.planDeregistration()
 	if rulesHold {
 		return nil
 	}
-	return j.planEviction(ctx, j.classicEviction(j.managedGroup(awsspec.Classic)))
+	return j.planEviction(ctx, j.eviction)
+}
+
+func (j *job) currentZones() (zones []string) {
+	if j.classic != nil {
+		return j.classic.AvailabilityZones
+	}
+	for _, zone := range j.network.AvailabilityZones {
+		zones = append(zones, aws.ToString(zone.ZoneName))
+	}
+	return zones
 }
 
 // goOnWithoutRules lets new nodes in while rules are refused for long, as by a
@@ -61,6 +75,7 @@ func (j *job) observeBackends(ctx context.Context, nodes []*v1.Node) error {
 		return err
 	}
 	if j.existing() == "" {
+		j.memory.trafficStopped = j.memory.served != nil || len(j.service.Status.LoadBalancer.Ingress) > 0
 		return fmt.Errorf("%s does not exist", j.resource())
 	}
 	if err := j.observeNodes(ctx, nodes, fresh); err != nil {
@@ -75,12 +90,19 @@ func (j *job) observeBackends(ctx context.Context, nodes []*v1.Node) error {
 		j.spec = nil
 	}
 	if j.network != nil {
+		j.eviction = &eviction{job: j}
 		return j.observeNetworkBackends(ctx)
 	}
-	if _, err := j.checkClassic(ctx); err != nil {
+	t, err := j.checkClassic(ctx)
+	if err != nil {
 		return err
 	}
-	j.pools, j.access = []*pool{j.classicPool()}, j.attachedAccess()
+	j.pools, j.access, j.eviction = []*pool{j.classicPool()}, j.attachedAccess(), j.classicEviction(t)
+	// A creation that failed halfway must not go live without the PROXY protocol.
+	if j.spec != nil && j.spec.ProxyProtocol && len(j.classic.Instances) == 0 {
+		j.observeRoutes(j.classicRoutes())
+		(&classicSync{job: j, have: *j.classic}).planProxyProtocol()
+	}
 	return nil
 }
 

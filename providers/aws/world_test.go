@@ -40,6 +40,7 @@ func TestMain(m *testing.M) {
 	}
 	for name, value := range map[string]string{
 		"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "test", "AWS_EC2_METADATA_DISABLED": "true",
+		"AWS_ENDPOINT_URL": "http://127.0.0.1:1", "AWS_ENDPOINT_URL_STS": "http://127.0.0.1:1",
 		"AWS_CONFIG_FILE": os.DevNull, "AWS_SHARED_CREDENTIALS_FILE": os.DevNull,
 	} {
 		os.Setenv(name, value)
@@ -70,12 +71,16 @@ func newWorld(t *testing.T, global ...string) *world {
 		w.server.Close()
 		wantOnlyPolicyCalls(t, w.Calls())
 	})
+	w.addFirstNodes()
+	w.restart(owner)
+	return w
+}
+
+func (w *world) addFirstNodes() {
 	for i := 1; i <= 4; i++ {
 		w.nodes = append(w.nodes, w.addNode(fakeaws.Instance{ID: fmt.Sprintf("i-%d", i)}))
 	}
 	w.empty = w.Resources()
-	w.restart(owner)
-	return w
 }
 
 func nodeOf(id string) *v1.Node {
@@ -120,10 +125,6 @@ func (w *world) restart(owner string) {
 	w.cloud = w.newProvider()
 	w.balancers.Attach(providers.Host{Owner: owner})
 }
-
-// NewProvider and Nodes complete providertest.Cloud.
-func (w *world) NewProvider(*testing.T) cloudprovider.LoadBalancer { return w.newProvider().balancers }
-func (w *world) Nodes() []*v1.Node                                 { return w.nodes }
 
 // service has the ports 80 and 443, and annotations given as "suffix=value".
 func service(n int, annotations ...string) *v1.Service {

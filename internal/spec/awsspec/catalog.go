@@ -44,7 +44,7 @@ var (
 	extraGroupsKey = define("extra-security-groups", "list of group IDs", "none",
 		"Classic only. Attached besides the main group.", idList("sg-"))
 	tagsKey = define("additional-resource-tags", "list of `key=value`", "none",
-		"Tags for the load balancer and the parts made for it. Tags are added, never removed. A second `=` ends the value.", tagMap)
+		"Tags for the load balancer and the parts made for it. Tags are added, never removed, and hold only letters, digits, spaces and `_.:/=+-@`. A second `=` ends the value.", tagMap)
 	nodeLabelsKey = define("target-node-labels", "list of `key=value` or `key`", "all nodes",
 		"Only nodes with all of these labels become targets. A bare key matches any value.", labelSelector)
 

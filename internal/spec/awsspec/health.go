@@ -111,6 +111,11 @@ func (p parser) classicCheck(check *HealthCheck) {
 	if len(p.spec.Listeners) > 0 {
 		check.Port = check.PortFor(p.spec.Listeners[0])
 	}
+	// With a certificate, backend-protocol describes only the ports that terminate TLS.
+	isPlain := func(l Listener) bool { return l.NodePort == check.Port && !l.Secure() }
+	if check.Protocol == SSL && !p.isSet(checkProtocolKey.Name) && slices.ContainsFunc(p.spec.Listeners, Listener.Secure) && slices.ContainsFunc(p.spec.Listeners, isPlain) {
+		check.Protocol, p.spec.ProbesPlainPort = TCP, true
+	}
 	check.Timeout = checkTimeoutKey.Or(p.Reader, min(5, check.Interval-1))
 	if limit := min(60, check.Interval-1); check.Timeout < 2 || check.Timeout > limit {
 		p.faultf("annotation %s: want from 2 to %d seconds, which is below the interval", checkTimeoutKey.Name, limit)

@@ -96,6 +96,9 @@ func TestHealthChecks(t *testing.T) {
 		{with(manifest("type=nlb"), local), shared, HealthCheck{HTTP, 32000, "/healthz", 10, 0, 2, 2}},
 		{manifest(), Options{}, HealthCheck{TCP, 80, "", 10, 5, 2, 6}},
 		{manifest("backend-protocol=https", "healthcheck-interval=5"), Options{}, HealthCheck{SSL, 80, "", 5, 4, 2, 6}},
+		{manifest(cert, "ssl-ports=443", "backend-protocol=https"), Options{}, HealthCheck{TCP, 80, "", 10, 5, 2, 6}},
+		{manifest(cert, "ssl-ports=80", "backend-protocol=https"), Options{}, HealthCheck{SSL, 80, "", 10, 5, 2, 6}},
+		{manifest(cert, "ssl-ports=443", "backend-protocol=https", "healthcheck-protocol=ssl"), Options{}, HealthCheck{SSL, 80, "", 10, 5, 2, 6}},
 		{manifest("healthcheck-port=traffic-port"), shared, HealthCheck{HTTP, 10256, "/healthz", 10, 5, 2, 6}},
 		{manifest("healthcheck-port=1", "healthcheck-protocol=tcp"), shared, HealthCheck{TCP, 1, "", 10, 5, 2, 6}},
 		{with(manifest(), local), Options{}, HealthCheck{HTTP, 32000, "/healthz", 10, 5, 2, 6}},
@@ -132,6 +135,7 @@ func TestLintRefuses(t *testing.T) {
 		"begins with /":             manifest("healthcheck-protocol=http", "healthcheck-path=up"),
 		"no SSL probe":              manifest("type=nlb", "healthcheck-protocol=ssl"),
 		"is reserved":               manifest("additional-resource-tags=ballast.dev/owner=me"),
+		"AWS allows only letters":   manifest("additional-resource-tags=team=R&D"),
 		"want node labels":          manifest("target-node-labels=a b=c"),
 		"begin with sg-":            manifest("security-groups=web"),
 		"is not for a Network":      manifest("type=nlb", "extra-security-groups=sg-1"),
@@ -148,23 +152,40 @@ func TestLintRefuses(t *testing.T) {
 }
 
 func TestLintWarns(t *testing.T) {
+	const ranges = v1.AnnotationLoadBalancerSourceRangesKey + "="
+	preferDualStack := func(s *v1.ServiceSpec) { s.IPFamilyPolicy = new(v1.IPFamilyPolicyPreferDualStack) }
 	for want, s := range map[string]*v1.Service{
-		"did you mean " + Prefix + "ssl-cert?": manifest("ssl-crt=arn:aws:acm:1"),
-		`did you mean "nlb"?`:                  manifest("type=nbl"),
-		`write "nlb"`:                          manifest("type=NLB"),
-		`is not exactly "false"`:               manifest("internal=False"),
-		"no port terminates TLS":               manifest(cert, "ssl-ports=8443"),
-		"no effect on a Network":               manifest("type=nlb", "connection-idle-timeout=10"),
-		"no effect on a Classic":               manifest("eip-allocations=eipalloc-1"),
-		"from 2 to 30 seconds":                 manifest("type=nlb", "healthcheck-timeout=60"),
-		NLBProxyKey:                            manifest("type=nlb", "proxy-protocol=*"),
-		"by TCP on a UDP port":                 withPort(manifest("type=nlb"), v1.ServicePort{Port: 53, Protocol: "UDP"}),
+		"did you mean " + Prefix + "ssl-cert?":       manifest("ssl-crt=arn:aws:acm:1"),
+		`did you mean "nlb"?`:                        manifest("type=nbl"),
+		`write "nlb"`:                                manifest("type=NLB"),
+		`is not exactly "false"`:                     manifest("internal=False"),
+		"no port terminates TLS":                     manifest(cert, "ssl-ports=8443"),
+		"no effect on a Network":                     manifest("type=nlb", "connection-idle-timeout=10"),
+		"no effect on a Classic":                     manifest("eip-allocations=eipalloc-1"),
+		"from 2 to 30 seconds":                       manifest("type=nlb", "healthcheck-timeout=60"),
+		NLBProxyKey:                                  manifest("type=nlb", "proxy-protocol=*"),
+		"the targets are always nodes":               manifest("type=nlb", "nlb-target-type=ip"),
+		"so everyone may connect":                    manifest("type=nlb", "security-group-prefix-lists=pl-1"),
+		"alpn-policy has no effect":                  manifest("type=nlb", "alpn-policy=HTTP2Only", "listener-attributes.TCP-80=a=b"),
+		"the load balancer is public":                manifest("scheme=private"),
+		"makes the load balancer internal":           manifest("scheme=internet-facing", "internal=true"),
+		"no effect without " + Prefix + "ssl-cert":   manifest("ssl-ports=443"),
+		"no effect without " + Prefix + "access-log": manifest("access-log-s3-bucket-name=logs"),
+		"is HTTP or HTTPS":                           manifest("healthcheck-path=/up"),
+		"limit the clients there":                    manifest("security-groups=sg-1", ranges+"192.0.2.0/24"),
+		"no client can connect":                      manifest(ranges + "2001:db8::/32"),
+		"IPv6 source ranges such as":                 manifest(ranges + "2001:db8::/32,192.0.2.0/24"),
+		"has no IPv6 address":                        with(manifest(), preferDualStack),
+		"although the Service has two":               with(manifest("type=nlb", "ip-address-type=ipv4"), preferDualStack),
+		"by TCP on a UDP port":                       withPort(manifest("type=nlb"), v1.ServicePort{Port: 53, Protocol: "UDP"}),
 	} {
 		if warnings, err := Lint(s); err != nil || len(warnings) != 1 || !strings.Contains(warnings[0], want) {
 			t.Errorf("got %q, %v; want one warning with %q", warnings, err, want)
 		}
 	}
 	for _, s := range []*v1.Service{manifest(), manifest("type=nlb", "internal=0.0.0.0/0"), manifest("type=external", "healthcheck-port=name"),
+		manifest("type=nlb", "nlb-target-type= Instance", "alpn-policy=", "additional-resource-tags=équipe=a b_.:/+-@"),
+		with(manifest("type=nlb", ranges+"2001:db8::/32"), preferDualStack),
 		with(manifest("healthcheck-port=name"), func(s *v1.ServiceSpec) { s.LoadBalancerClass = new("service.k8s.aws/nlb") })} {
 		if warnings, err := Lint(s); err != nil || len(warnings) > 0 {
 			t.Errorf("%v: got %q, %v", s.Annotations, warnings, err)

@@ -76,6 +76,8 @@ type Spec struct {
 	Certificate string
 	TLSPolicy   string
 	Health      HealthCheck
+	// ProbesPlainPort says that Health is by TCP where cloud-provider-aws would probe by SSL.
+	ProbesPlainPort bool
 
 	// SourceRanges is empty when everyone may connect.
 	SourceRanges        []netip.Prefix

@@ -1,0 +1,65 @@
+package aws
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/extension"
+)
+
+// inCluster is a controller that knows only its marks.
+type inCluster struct {
+	extension.Controller
+	uid string
+}
+
+func (c inCluster) Marks() extension.Marks { return extension.Marks{Owner: owner, ClusterUID: c.uid} }
+
+func TestTheClusterMarkIsAddedWhenItCanBeAndNeverReplaced(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w := newWorld(t)
+		s := w.serving(newService(1))
+		w.balancers.Connect(inCluster{uid: "first"})
+		w.refuse("AddTags", "InvalidConfigurationRequest", "The tag policy does not allow the key")
+		wantError(t, w.tryEnsure(s), errclass.OK)
+		w.Refuse = nil
+		w.ensure(s)
+		w.balancers.Connect(inCluster{uid: "second"})
+		w.wantSettled(s)
+		listed, err := w.balancers.DescribeOwned(w.ctx(), clusterName)
+		if err != nil || len(listed) != 1 || listed[0].ClusterUID != "first" || listed[0].CloudName != nameOf(s) || listed[0].Address != s.Status.LoadBalancer.Ingress[0].Hostname {
+			t.Errorf("listed %+v, %v", listed, err)
+		}
+	})
+}
+
+func TestTheNewMarksGiveWayToTheServicesTags(t *testing.T) {
+	var pairs []string
+	for i := range 45 {
+		pairs = append(pairs, fmt.Sprintf("key%d=value", i))
+	}
+	w := newWorld(t, "KubernetesClusterTag = c1")
+	w.balancers.Connect(inCluster{uid: "first"})
+	w.wantSettled(w.serving(nlb(1, "additional-resource-tags="+strings.Join(pairs, ","))))
+	w.want("tag key44=value", "!"+clusterUIDTag)
+}
+
+func TestALoadBalancerLeftBehindByAnEditOfItsTypeIsWarnedOf(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		withAndWithoutRestart(t, func(t *testing.T, maybeRestart func(*world)) {
+			w := newWorld(t)
+			s := annotate(w.serving(newService(1)), "type=external")
+			maybeRestart(w)
+			w.wantWrites(func() { wantError(t, w.tryEnsure(s), errclass.Elsewhere) })
+			w.wantWarning(nameOf(s) + " still exists, is billed")
+			w.delete(s)
+			if wantError(t, w.tryEnsure(s), errclass.Elsewhere); len(w.warnings) > 0 {
+				t.Errorf("warnings with no load balancer left: %q", w.warnings)
+			}
+		})
+	})
+}

@@ -1,0 +1,133 @@
+package aws
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/ownership"
+	"github.com/ballast/ballast/internal/spec/awsspec"
+)
+
+// route is a listener that exists, and the pool behind it if that has been read.
+type route struct {
+	awsspec.Listener
+	pool *pool
+}
+
+// reportOutage marks the error of a full sync if traffic has stopped. Where the
+// sync has seen too little to tell, the last verdict stands.
+func (j *job) reportOutage(err error) error {
+	switch {
+	case err == nil:
+		j.memory.trafficStopped = false
+	case j.routes != nil && j.spec != nil && !j.rejected && !j.maybeUnseen && !errors.Is(err, ownership.ErrForeign):
+		j.groups = j.firewall.groups.latest()
+		j.memory.trafficStopped = slices.ContainsFunc(j.spec.Listeners, func(l awsspec.Listener) bool { return j.hasServed(l.Port) && j.isDark(l.Port) })
+	}
+	return j.withLastVerdict(err)
+}
+
+func (j *job) withLastVerdict(err error) error {
+	if j.memory.trafficStopped {
+		return errclass.TrafficStopped(err)
+	}
+	return err
+}
+
+// hasServed tells a port that is lost from one that is new. After a restart it
+// goes by what a port leaves behind, and in doubt answers yes.
+func (j *job) hasServed(port int32) bool {
+	if served := j.memory.served; served != nil {
+		return slices.ContainsFunc(served.Listeners, func(l awsspec.Listener) bool { return l.Port == port })
+	}
+	if len(j.service.Status.LoadBalancer.Ingress) == 0 {
+		return false
+	}
+	if j.firstPorts.Has(port) || len(j.firstPorts) == 0 {
+		return true
+	}
+	// Only a Classic listener is ever deleted to be made again, and a new one gets its rules after it exists.
+	front := j.frontGroup()
+	return j.spec.Kind == awsspec.Classic && (front == nil || front.rules.covers(port))
+}
+
+func (j *job) isDark(port int32) bool {
+	r, listening := j.routes[port]
+	return !listening || j.lacksTargets(r.pool) || j.shutsOutClients(r) || j.nodesShutOutClassic()
+}
+
+func (j *job) lacksTargets(p *pool) bool {
+	if p == nil || j.nodes.asked == 0 {
+		return false
+	}
+	for t := range p.members {
+		// A Classic Load Balancer leaves a zone while its subnet there is swapped.
+		zone := j.machines.zoneOf(t.instance)
+		if j.classic == nil || zone == "" || j.currentSubnets == nil || slices.Contains(zonesOf(j.currentSubnets), zone) {
+			return false
+		}
+	}
+	return true
+}
+
+// shutsOutClients reports whether a source range that was admitted, and still should be, has no rule.
+func (j *job) shutsOutClients(r route) bool {
+	if j.groups == nil {
+		return false
+	}
+	front := j.frontGroup()
+	hasFront := front != nil && slices.Contains(j.attachedGroups(), front.id)
+	onNodes := j.spec.Kind == awsspec.Network && !j.config.Global.DisableSecurityGroupIngress && j.nodes.asked > 0
+	for _, cidr := range j.clientCIDRs(j.isDualStack() && j.asksForIPv6()) {
+		if served := j.memory.served; served != nil && !admitsAnyOf(served, cidr) {
+			continue
+		}
+		for _, transport := range r.Protocol.Transports() {
+			admits := func(port int32) func(rule) bool {
+				return func(have rule) bool { return have.opens(transport, port) && overlap(have.source, cidr) }
+			}
+			if hasFront && !j.hasRule(front, admits(r.Port)) {
+				return true
+			}
+			if onNodes && !(rule{source: cidr}).isIPv6() && !j.anyGroupHasRule(admits(r.NodePort), front) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func admitsAnyOf(spec *awsspec.Spec, cidr string) bool {
+	for _, prefix := range spec.SourceRanges {
+		if overlap(prefix.String(), cidr) {
+			return true
+		}
+	}
+	return len(spec.SourceRanges) == 0
+}
+
+func (j *job) nodesShutOutClassic() bool {
+	if j.classic == nil || j.groups == nil || j.config.Global.DisableSecurityGroupIngress || j.nodes.asked == 0 {
+		return false
+	}
+	return !j.anyGroupHasRule(func(r rule) bool { return slices.Contains(j.classic.SecurityGroups, r.source) }, nil)
+}
+
+func (j *job) anyGroupHasRule(match func(rule) bool, except *securityGroup) bool {
+	for _, group := range j.groups {
+		if group != except && j.hasRule(group, match) {
+			return true
+		}
+	}
+	return false
+}
+
+func (j *job) hasRule(group *securityGroup, match func(rule) bool) bool {
+	for r := range j.firewall.revocable(group.id) {
+		if match(r) && !j.maybeRevoked[group.id].has(r) {
+			return true
+		}
+	}
+	return false
+}
