@@ -27,10 +27,8 @@ func (p place) service(service *v1.Service) {
 		p.say(Skipped, "it is left to "+p.leavesTo(service))
 	case p.admissible(service):
 		p.report.Checked++
-		own, ownErr := ballastspec.Lint(service, p.catalog)
-		warnings, err := p.lint(service)
-		p.verdict(warnings, err)
-		p.verdict(slices.DeleteFunc(own, func(warning string) bool { return slices.Contains(warnings, warning) }), ownErr)
+		p.verdict(p.lint(service))
+		p.verdict(ballastspec.Lint(service))
 		p.misplacedKeys(service)
 	}
 }

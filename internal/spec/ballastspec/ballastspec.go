@@ -33,13 +33,9 @@ func init() {
 	}, annotation.Text)
 }
 
-// Lint checks Ballast's own annotations. Keys that the provider's catalog holds,
-// or has a hint for, are left to the provider.
-func Lint(service *v1.Service, provider *annotation.Catalog) (warnings []string, err error) {
+// Lint checks the annotations that the controller itself reads.
+func Lint(service *v1.Service) (warnings []string, err error) {
 	r := Catalog.Read(service.Annotations)
-	if warning, found := UnknownKeys(service, provider); found {
-		r.Warn(warning)
-	}
 	if _, err := (nodefilter.Settings{}).For(service, nil); err != nil {
 		r.Fault(err)
 	}

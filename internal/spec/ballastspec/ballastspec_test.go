@@ -27,7 +27,10 @@ func TestLint(t *testing.T) {
 		{key: "example.com/retry"},
 	} {
 		service := &v1.Service{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{c.key: c.value}}}
-		warnings, err := ballastspec.Lint(service, &provider)
+		warnings, err := ballastspec.Lint(service)
+		if warning, found := ballastspec.UnknownKeys(service, &provider); found {
+			warnings = append(warnings, warning)
+		}
 		if want := min(len(c.warning), 1); len(warnings) != want || want == 1 && !strings.Contains(warnings[0], c.warning) {
 			t.Errorf("%s: warnings %q, want %q", c.key, warnings, c.warning)
 		}
