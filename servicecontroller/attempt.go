@@ -32,7 +32,7 @@ type attempt struct {
 	backends  *nodesets.Backends
 	// starved: no node was eligible, which may be all that the provider minded.
 	starved bool
-	// since is when this run of failures and waits began, or when the call succeeded.
+	// since is when this wait began, or when the call succeeded.
 	since time.Time
 	// stalls counts the periods of stallAfter that a wait has been reported to last.
 	stalls int
@@ -50,7 +50,8 @@ func (a attempt) then(err error, longestDelay time.Duration) attempt {
 	if !next.failed() {
 		return next
 	}
-	if a.failed() && !a.since.IsZero() {
+	// A wait outlasts the odd error. After a run of them it is a new wait.
+	if a.failed() && a.failures <= 2 && !a.since.IsZero() {
 		next.since, next.stalls = a.since, a.stalls
 	}
 	next.cause, next.failures = events.Cause(err), a.failures+1

@@ -72,7 +72,8 @@ func deleteStep(l *ledger) step {
 
 func ensureStep(l *ledger, v view) step {
 	switch {
-	case !v.held:
+	case !v.held && (!l.finalizerRefused || !l.serves()):
+		// A creation waits for the finalizer, or it could leak. What already serves must not freeze.
 		return step{}
 	case l.resumed && l.hasAddress() && l.resumedWith.Same(v.backends) && looksSettled(l.service, v):
 		return step{action: doEnsure, priority: schedule.Background}

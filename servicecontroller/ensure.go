@@ -45,13 +45,7 @@ func (t *turn) ensure(ctx context.Context, l *ledger, v view) {
 
 	switch l.ensure.class {
 	case errclass.OK:
-		accepted := v.backends.Without(report.RefusedNodes)
-		story = append(story, events.Ensured(ingress, l.told, accepted, report.RefusedNodes, v.set))
-		l.applied, l.doubtful, l.ingress = l.service, nil, ingress
-		l.addressLost = len(ingress) == 0 && hasAddress(l.service)
-		l.backends, l.told, l.update = v.backends, accepted, attempt{}
-		l.missing, l.mayExist, l.found = false, false, false
-		l.verifyAt = nextVerification(l.service.UID, t.opts.verifyPeriod, time.Now())
+		story = append(story, t.ensureSucceeded(ctx, l, v, ingress, report))
 	case errclass.Elsewhere:
 		klog.FromContext(ctx).V(2).Info("The load balancer is implemented elsewhere")
 		l.ingress, l.backends, l.update = nil, nil, attempt{}
@@ -82,6 +76,24 @@ func (t *turn) beginEnsure(l *ledger, v view, quiet bool) (before attempt) {
 	l.owned, l.cleaned, l.deletion = true, false, attempt{}
 	l.resumed, l.resumedWith, l.repair, l.asked = false, nil, noRepair, l.intent
 	return before
+}
+
+// ensureSucceeded returns what there is to say.
+func (t *turn) ensureSucceeded(ctx context.Context, l *ledger, v view, ingress []v1.LoadBalancerIngress, report extension.Report) events.Event {
+	accepted := v.backends.Without(report.RefusedNodes)
+	ensured := events.Ensured(ingress, l.told, accepted, report.RefusedNodes, v.set)
+	l.applied, l.doubtful, l.ingress = l.service, nil, ingress
+	l.addressLost = len(ingress) == 0 && hasAddress(l.service)
+	l.backends, l.told, l.update = v.backends, accepted, attempt{}
+	if l.missing && l.drift != "" {
+		// A repair that shows was no habit of the provider's, so a second loss is news again.
+		if finding, err := t.findAddressDrift(ctx, l); finding == "" && err == nil {
+			l.drift = ""
+		}
+	}
+	l.missing, l.mayExist, l.found = false, false, false
+	l.verifyAt = nextVerification(l.service.UID, t.opts.verifyPeriod, time.Now())
+	return ensured
 }
 
 // ensureFailed returns what there is to say.

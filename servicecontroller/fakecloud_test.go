@@ -186,7 +186,7 @@ func (p plainProvider) do(operation string, service *v1.Service, nodes []*v1.Nod
 
 func (p plainProvider) EnsureLoadBalancer(_ context.Context, _ string, s *v1.Service, nodes []*v1.Node) (*v1.LoadBalancerStatus, error) {
 	return statusOf(s.UID), p.do("ensure", s, nodes, func() error {
-		if len(s.Finalizers) == 0 {
+		if len(s.Finalizers) == 0 && !hasAddress(s) {
 			p.violations = append(p.violations, "an ensure before the finalizer for "+s.Name)
 		}
 		if s.Annotations[badAnnotation] != "" {

@@ -83,11 +83,7 @@ func TestNodesThatWereNeverReadyAreNotHeld(t *testing.T) {
 	neverReported := func(n *v1.Node) {
 		n.Status.Conditions = readyCondition(v1.ConditionUnknown, "NodeStatusNeverUpdated", time.Now())
 	}
-	stillTainted := func(n *v1.Node) {
-		starting(n)
-		n.Status.Conditions = readyCondition(v1.ConditionTrue, "KubeletReady", time.Now())
-	}
-	for _, born := range []func(*v1.Node){starting, neverReported, stillTainted} {
+	for _, born := range []func(*v1.Node){starting, neverReported} {
 		story(t, func(t *testing.T, w *world) {
 			w.serving("web")
 			w.editNodes(numbered("new", 30), born)
@@ -97,6 +93,29 @@ func TestNodesThatWereNeverReadyAreNotHeld(t *testing.T) {
 			want(t, "backends after a restart", w.backends("web"), "a,b")
 		})
 	}
+}
+
+func readyButStillTainted(n *v1.Node) {
+	starting(n)
+	n.Status.Conditions = readyCondition(v1.ConditionTrue, "KubeletReady", time.Now())
+}
+
+func TestTaintThatTrailsReadinessHoldsBackendsButAdmitsNoNewNode(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		nodes := w.withNodes(10)
+		w.editNodes(nodes[1:], ready(false))
+		w.pass(time.Minute)
+		w.editNodes(nodes[1:], readyButStillTainted)
+		w.pass(time.Minute)
+		w.restartsSilently(t)
+		want(t, "fewest backends", w.fewestBackendsSent(), 10)
+
+		w.editNodes(nodes, ready(true))
+		w.editNodes(numbered("new", 30), starting)
+		w.editNodes(numbered("new", 30), readyButStillTainted)
+		w.pass(time.Minute)
+		want(t, "backends", count(w.backends("web")), 10)
+	})
 }
 
 func TestHeldNodeLeavesForAnyOtherReason(t *testing.T) {
@@ -147,6 +166,7 @@ func TestHeldNodesLeaveThirtySecondsAfterTheLastReturn(t *testing.T) {
 		w.pass(20 * time.Second)
 		w.api.editNode(nodes[1], ready(true))
 		w.api.create("new")
+		w.api.edit("web", func(s *v1.Service) { s.Spec.ExternalTrafficPolicy = v1.ServiceExternalTrafficPolicyLocal })
 		w.pass(29 * time.Second)
 		want(t, "backends", count(w.backends("web")), 4)
 		want(t, "backends of a Service that held none", count(w.backends("new")), 2)

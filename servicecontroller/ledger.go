@@ -36,6 +36,8 @@ type ledger struct {
 	liveRead attempt
 
 	patch attempt
+	// finalizerRefused: the API server took our finalizer out of the last patch.
+	finalizerRefused bool
 	// staleVersion is the resourceVersion that the API server last refused.
 	staleVersion string
 	// wrote is the last patch's aim. rewriting: it has had to be written again.

@@ -60,7 +60,8 @@ func (c *controller) report(ctx context.Context, e *entry, v view) {
 		l.superseded = l.superseded[:len(l.superseded)-1] // no event will follow
 	}
 	l.wrote, l.wroteAt = want, time.Now()
-	if lost := c.lostInWriting(want, written); v.wanted && lost != "" {
+	l.finalizerRefused = v.wanted && !c.scope.holds(written)
+	if lost := c.lostInWriting(want, written); lost != "" {
 		c.patchFailed(ctx, l, fmt.Errorf("the API server accepted the write but changed the %s, as a mutating admission webhook can", lost))
 	} else {
 		l.patch = attempt{}
@@ -78,7 +79,7 @@ func (c *controller) report(ctx context.Context, e *entry, v view) {
 // lostInWriting names what the stored Service lacks of a patch that succeeded, if anything.
 func (c *controller) lostInWriting(want outward, written *v1.Service) string {
 	switch {
-	case !c.scope.holds(written):
+	case c.scope.holds(written) != slices.Contains(want.finalizers, c.scope.finalizer):
 		return "finalizer"
 	case events.Addresses(canonical(written.Status.LoadBalancer.Ingress)) != events.Addresses(canonical(want.ingress)):
 		return "address"

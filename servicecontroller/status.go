@@ -17,6 +17,7 @@ import (
 const (
 	provisioningMessage = "The load balancer is being set up."
 	readyMessage        = "The load balancer matches the Service."
+	deletingMessage     = "The load balancer is being deleted."
 	missingMessage      = "The load balancer is no longer at its address, and is being set up again."
 	// maxShownWarnings keeps the message readable. Each warning is also an event.
 	maxShownWarnings = 3
@@ -119,7 +120,7 @@ func judge(l *ledger, v view, shown string) verdict {
 	waiting := verdict{condition.Provisioning, provisioningMessage}
 	if l.missing {
 		waiting.text = missingMessage
-	} else if shown == condition.Ready {
+	} else if shown == condition.Ready && l.hasAddress() {
 		// Ready stays while an edit is in progress, because the old configuration still serves.
 		waiting = verdict{}
 	}
@@ -186,6 +187,8 @@ func (c *controller) onceUnwanted(l *ledger) outward {
 	switch {
 	case l.owned && l.deletion.failures > 0 && !foreign && c.scope.holds(l.service) && o.reason() != "":
 		o.setCondition(deletionVerdict(l), condition.Rules{Settings: c.opts.nodes})
+	case l.owned && l.deletion.class == errclass.InProgress && !foreign && o.reason() == condition.Ready:
+		o.setCondition(verdict{condition.Provisioning, deletingMessage}, condition.Rules{Settings: c.opts.nodes})
 	case !l.cleaned:
 	case foreign:
 		// Without our finalizer beside it, the condition may be another instance's.

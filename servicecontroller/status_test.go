@@ -68,7 +68,19 @@ func TestCheckThatIsRefusedIsAFindingAtOnce(t *testing.T) {
 
 func TestLoadBalancerKnownToBeGoneIsNotReady(t *testing.T) {
 	for name, noticed := range map[string]func(*world){
-		"by a check":      func(w *world) { w.pass(11 * time.Minute) },
+		"by a check": func(w *world) { w.pass(11 * time.Minute) },
+		"a second time": func(w *world) {
+			w.cloud.failAll(noFault, "ensure")
+			for len(w.cloud.callsOf("ensure")) < 2 {
+				w.pass(time.Minute)
+			}
+			w.pass(time.Second)
+			w.cloud.with(func() { clear(w.cloud.balancers) })
+			w.cloud.failAll(hangs, "ensure")
+			for len(w.cloud.callsOf("ensure")) < 3 {
+				w.pass(time.Second)
+			}
+		},
 		"after a restart": func(w *world) { w.kill(); w.serving() },
 		"during an edit":  func(w *world) { w.api.edit("web", onPort(81)); w.pass(time.Second) },
 	} {
@@ -81,11 +93,34 @@ func TestLoadBalancerKnownToBeGoneIsNotReady(t *testing.T) {
 				noticed(w)
 				want(t, "message", w.message("web"), missingMessage)
 				w.cloud.failAll(noFault, "ensure")
-				w.pass(time.Minute)
+				w.pass(5 * time.Minute)
 				want(t, "reason", w.reason("web"), condition.Ready)
 			})
 		})
 	}
+}
+
+func TestLoadBalancerThatIsBeingDeletedIsNotReady(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.serving("web")
+		w.cloud.failAll(inProgress, "delete", "ensure")
+		for _, kind := range []v1.ServiceType{v1.ServiceTypeClusterIP, v1.ServiceTypeLoadBalancer} {
+			w.api.edit("web", func(s *v1.Service) { s.Spec.Type = kind })
+			w.pass(time.Minute)
+			want(t, "reason", w.reason("web"), condition.Provisioning)
+		}
+	})
+}
+
+func TestWaitAfterLongFailureIsNotStalledYet(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.cloud.failAll(denied, "ensure")
+		w.serving("web")
+		w.pass(time.Hour)
+		w.cloud.failAll(inProgress, "ensure")
+		w.pass(9 * time.Minute)
+		want(t, "warnings", len(w.messages("StalledLoadBalancer")), 0)
+	})
 }
 
 func TestWaitWellPastItsUsualLengthIsAWarning(t *testing.T) {
@@ -172,24 +207,52 @@ func TestWriteThatAWebhookUndoesIsPacedAndReported(t *testing.T) {
 	}
 }
 
-func TestRejectedServiceWithNoAddressFollowsNodesAfterARestart(t *testing.T) {
+func TestWebhookThatRefusesTheFinalizerFreezesNoServingLoadBalancer(t *testing.T) {
 	story(t, func(t *testing.T, w *world) {
-		w.opts.onNoNodes = withdrawAddress
 		w.serving("web")
-		w.api.edit("web", annotated(badAnnotation, "yes"))
-		w.editNodes([]string{"a", "b"}, cordoned(true))
-		w.pass(time.Minute)
-		want(t, "has an address", hasAddress(w.api.get("web")), false)
-		w.kill()
-		w.cloud.failAll(refused, "get")
-		w.serving()
-		w.cloud.failAll(noFault, "get")
+		strip := func(s *v1.Service) { s.Finalizers = nil }
+		w.api.with(func() { w.api.onWrite = strip })
+		w.api.edit("web", strip)
+		w.api.edit("web", onPort(81))
 		w.api.editNode("c")
-		w.pass(10 * time.Minute)
-		want(t, "backends", w.backends("web"), "c")
-		want(t, "has an address", hasAddress(w.api.get("web")), true)
-		want(t, "reason", w.reason("web"), condition.Rejected)
+		w.serving("new")
+		want(t, "load balancer", w.cloud.balancers[w.api.get("web").UID], balancer{"web", 81, "a,b,c"})
+		want(t, "load balancers", len(w.cloud.balancers), 1)
 	})
+}
+
+func TestWebhookThatKeepsTheFinalizerIsReported(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.serving("web")
+		finalizers := w.api.get("web").Finalizers
+		w.api.with(func() { w.api.onWrite = func(s *v1.Service) { s.Finalizers = finalizers } })
+		w.api.delete("web")
+		w.pass(time.Minute)
+		wantParts(t, strings.Join(w.messages("SyncLoadBalancerFailed"), "|"), "changed the finalizer")
+	})
+}
+
+func TestFailingServiceWithNoAddressFollowsNodesAfterARestart(t *testing.T) {
+	for f, reason := range map[fault]string{forbidden: condition.Rejected, denied: condition.ProviderError} {
+		story(t, func(t *testing.T, w *world) {
+			w.opts.onNoNodes = withdrawAddress
+			w.serving("web")
+			w.cloud.failAll(f, "ensure")
+			w.api.edit("web", onPort(81))
+			w.editNodes([]string{"a", "b"}, cordoned(true))
+			w.pass(time.Minute)
+			want(t, "has an address", hasAddress(w.api.get("web")), false)
+			w.kill()
+			w.cloud.failAll(refused, "get")
+			w.serving()
+			w.cloud.failAll(noFault, "get")
+			w.api.editNode("c")
+			w.pass(10 * time.Minute)
+			want(t, "backends", w.backends("web"), "c")
+			want(t, "has an address", hasAddress(w.api.get("web")), true)
+			want(t, "reason", w.reason("web"), reason)
+		})
+	}
 }
 
 func TestEarlierControllersPortsErrorGoesOnceTheServiceIsServed(t *testing.T) {

@@ -41,7 +41,7 @@ const (
 // verify only reads. What it finds is repaired by an ensure.
 func (t *turn) verify(ctx context.Context, l *ledger, v view) {
 	if l.mustBeFound() {
-		t.findRejected(ctx, l)
+		t.findUnpublished(ctx, l)
 		return
 	}
 	finding, missing, err := t.findDrift(ctx, l, v)
@@ -97,11 +97,11 @@ func (t *turn) warnOfNoAddress(l *ledger) {
 // mustBeFound reports whether a load balancer from before the restart may be
 // serving unseen: the Service has no address, and no ensure gets through.
 func (l *ledger) mustBeFound() bool {
-	return l.mayExist && l.current() && l.ensure.class == errclass.Permanent && !l.hasAddress()
+	return l.mayExist && l.current() && l.ensure.failed() && l.ensure.class != errclass.InProgress && !l.hasAddress()
 }
 
-// findRejected lets such a load balancer follow the nodes.
-func (t *turn) findRejected(ctx context.Context, l *ledger) {
+// findUnpublished lets such a load balancer follow the nodes.
+func (t *turn) findUnpublished(ctx context.Context, l *ledger) {
 	status, exists, err := t.get(ctx, l.service)
 	if l.check = l.check.then(err, t.opts.maxRetryDelay); l.check.failed() && l.check.class != errclass.Permanent {
 		return

@@ -96,7 +96,7 @@ func (l *ledger) sourceRangeNotes(report extension.Report) (inCondition, inEvent
 	if mayDiffer {
 		inEvent = note
 	}
-	if len(asked) > 0 && (mayDiffer || l.ensure.class == errclass.Permanent) {
+	if len(asked) > 0 {
 		inCondition = note
 	}
 	return inCondition, inEvent

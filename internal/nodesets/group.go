@@ -49,6 +49,15 @@ func (g *group) count(s standing, step int) {
 	}
 }
 
+func (g *group) watchersWithTraffic() (services []types.NamespacedName) {
+	for service, carriesTraffic := range g.watchers {
+		if carriesTraffic {
+			services = append(services, service)
+		}
+	}
+	return services
+}
+
 // massUnready reports whether so many backends are unready that the fault is
 // more likely in the control plane than in the nodes.
 func (g *group) massUnready() bool {

@@ -62,7 +62,7 @@ func (n *tracked) standing(criteria nodefilter.Criteria) standing {
 
 // showsItWasReady goes by the Node alone, because the fault that makes many
 // nodes unready often restarts the controller too.
-func showsItWasReady(node *v1.Node) bool {
+func showsItWasReady(node *v1.Node, firstSight bool) bool {
 	at := slices.IndexFunc(node.Status.Conditions, func(c v1.NodeCondition) bool { return c.Type == v1.NodeReady })
 	if at < 0 {
 		return false
@@ -71,8 +71,10 @@ func showsItWasReady(node *v1.Node) bool {
 	sinceCreation := ready.LastTransitionTime.Sub(node.CreationTimestamp.Time)
 	switch ready.Status {
 	case v1.ConditionTrue:
-		// A new node is Ready a moment before its not-ready taint is lifted.
-		return !slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeNotReady })
+		// A new node is Ready a moment before its not-ready taint is lifted. One that
+		// we did not see starting may as well be a backend that has just recovered.
+		tainted := slices.ContainsFunc(node.Spec.Taints, func(taint v1.Taint) bool { return taint.Key == v1.TaintNodeNotReady })
+		return !tainted || firstSight && sinceCreation > time.Second
 	case v1.ConditionUnknown:
 		// The node lifecycle controller gives this reason to a kubelet that never reported.
 		return sinceCreation > 0 && ready.Reason != "NodeStatusNeverUpdated"

@@ -1,6 +1,8 @@
 package nodesets
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
@@ -42,28 +44,34 @@ func (t *Tracker) followRecovery(g *group, n *tracked, was, is standing, firstEl
 	}
 	switch {
 	case firstEligible:
-		t.startRecovery(g, false, func(s standing) bool { return s.reason.LastResort() })
+		t.startRecovery(g, g.watchersWithTraffic(), func(n *tracked) bool { return n.standing(g.criteria).reason.LastResort() })
 	case hadMassUnready && !g.massUnready():
-		t.startRecovery(g, true, func(s standing) bool { return s.unready })
+		t.startRecovery(g, slices.Collect(maps.Keys(g.watchers)), func(n *tracked) bool { return n.standing(g.criteria).unready })
 	case returned:
 		t.prolongRecovery(g)
 	}
 }
 
-// startRecovery adds the nodes that were held, for every watcher or only for those that carry traffic.
-func (t *Tracker) startRecovery(g *group, everyWatcher bool, wasHeld func(standing) bool) {
-	services := g.recovery.services.Clone()
-	for service, carriesTraffic := range g.watchers {
-		if everyWatcher || carriesTraffic {
-			services.Insert(service)
-		}
+// carryRecovery keeps a Service's held nodes when an edit gives it other criteria. Old may be nil.
+func (t *Tracker) carryRecovery(service types.NamespacedName, old, g *group) {
+	if old == nil || !old.recovery.services.Has(service) {
+		return
 	}
+	g.set = nil
+	t.startRecovery(g, []types.NamespacedName{service}, func(n *tracked) bool {
+		is := n.standing(g.criteria)
+		return old.recovery.keeps(n) && (is.unready || is.reason.LastResort())
+	})
+}
+
+// startRecovery adds the nodes that the Services held.
+func (t *Tracker) startRecovery(g *group, services []types.NamespacedName, wasHeld func(*tracked) bool) {
 	if len(services) == 0 {
 		return
 	}
-	g.recovery.services, g.recovery.nodes = services, g.recovery.nodes.Clone()
+	g.recovery.services, g.recovery.nodes = g.recovery.services.Clone().Insert(services...), g.recovery.nodes.Clone()
 	for _, n := range t.nodes {
-		if wasHeld(n.standing(g.criteria)) {
+		if wasHeld(n) {
 			g.recovery.nodes.Insert(n)
 		}
 	}

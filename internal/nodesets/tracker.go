@@ -65,7 +65,8 @@ func (t *Tracker) Watch(service types.NamespacedName, criteria nodefilter.Criter
 		g = t.newGroup(criteria)
 		t.groups[criteria.Key()] = g
 	}
-	if t.watching[service] != g {
+	if old := t.watching[service]; old != g {
+		t.carryRecovery(service, old, g)
 		t.unwatch(service)
 		t.watching[service] = g
 	}
@@ -156,7 +157,7 @@ func (t *Tracker) Observe(node *v1.Node) {
 	}
 	n, identity := t.nodes[i], identityOf(node)
 	old := n.object.Load()
-	hasBeenReady := n.hasBeenReady || showsItWasReady(node)
+	hasBeenReady := n.hasBeenReady || showsItWasReady(node, !known)
 	if known && identity == n.identity && hasBeenReady == n.hasBeenReady && sameToPredicate(old, node) {
 		n.object.Store(node)
 		return
