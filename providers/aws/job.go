@@ -53,6 +53,7 @@ type job struct {
 	routes       map[int32]route
 	firstPorts   sets.Set[int32]
 	maybeRevoked map[string]rules
+	grantFailed  bool
 	// maybeUnseen says that the load balancer is too new for its absence to mean anything.
 	maybeUnseen bool
 

@@ -74,7 +74,7 @@ func (j *job) narrow(ctx context.Context, n narrowing) (done bool, err error) {
 // narrowDespite narrows the source ranges of a sync whose planning has failed
 // with cause, and returns the error to report.
 func (j *job) narrowDespite(ctx context.Context, cause error) error {
-	if j.spec == nil || errclass.Of(cause) == errclass.Permanent || errors.Is(cause, ownership.ErrForeign) || j.link.Host.DryRun {
+	if j.spec == nil || j.rejected || errors.Is(cause, ownership.ErrForeign) || j.link.Host.DryRun {
 		return cause
 	}
 	if len(j.spec.SourceRanges) == 0 {

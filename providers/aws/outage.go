@@ -79,10 +79,7 @@ func (j *job) shutsOutClients(r route) bool {
 	front := j.frontGroup()
 	hasFront := front != nil && slices.Contains(j.attachedGroups(), front.id)
 	onNodes := j.spec.Kind == awsspec.Network && !j.config.Global.DisableSecurityGroupIngress && j.nodes.asked > 0
-	for _, cidr := range j.clientCIDRs(j.isDualStack() && j.asksForIPv6()) {
-		if served := j.memory.served; served != nil && !admitsAnyOf(served, cidr) {
-			continue
-		}
+	for _, cidr := range j.rangesThatServed() {
 		for _, transport := range r.Protocol.Transports() {
 			admits := func(port int32) func(rule) bool {
 				return func(have rule) bool { return have.opens(transport, port) && overlap(have.source, cidr) }
@@ -96,6 +93,20 @@ func (j *job) shutsOutClients(r route) bool {
 		}
 	}
 	return false
+}
+
+// rangesThatServed returns the wanted ranges that were admitted before. After a
+// restart a range without a rule may just be new, so it counts only once AWS has
+// failed to add it. Until then the question is whether anyone is admitted.
+func (j *job) rangesThatServed() []string {
+	wanted := j.clientCIDRs(j.isDualStack() && j.asksForIPv6())
+	switch served := j.memory.served; {
+	case served != nil:
+		return slices.DeleteFunc(wanted, func(cidr string) bool { return !admitsAnyOf(served, cidr) })
+	case j.grantFailed || len(j.clientCIDRs(false)) == 0:
+		return wanted
+	}
+	return []string{everyoneV4}
 }
 
 func admitsAnyOf(spec *awsspec.Spec, cidr string) bool {

@@ -49,8 +49,9 @@ type surplusFunc func(context.Context) (rules, error)
 
 // authorize adds rules to a group. If the group is full, it revokes the surplus
 // first, and then adds as many as fit. Surplus may be nil.
-func (j *job) authorize(ctx context.Context, group string, add rules, surplus surplusFunc) error {
-	err := j.firewall.grant(ctx, group, add)
+func (j *job) authorize(ctx context.Context, group string, add rules, surplus surplusFunc) (err error) {
+	defer func() { j.grantFailed = j.grantFailed || err != nil }()
+	err = j.firewall.grant(ctx, group, add)
 	if !hasCode(err, ruleQuotaCode) {
 		return ruleError(group, err)
 	}

@@ -165,3 +165,13 @@ func TestRemovingTheUDPPortOfATwoFamilyService(t *testing.T) {
 	w.ensure(s)
 	w.want("dualstack", "!UDP", "!udp")
 }
+
+func TestARangeThatIsNewSinceARestartIsNoOutage(t *testing.T) {
+	w := newWorld(t)
+	s := restricted(w.serving(restricted(nlb(1, "ip-address-type=dualstack"), "192.0.2.0/24")), "192.0.2.0/24", "203.0.113.0/24")
+	w.restart(owner)
+	w.Deny("elasticloadbalancing:DescribeLoadBalancerAttributes")
+	wantStopped(t, w.tryEnsure(s), false)
+	w.Deny()
+	wantError(t, w.tryEnsure(withUDP(s)), errclass.Permanent)
+}

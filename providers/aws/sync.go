@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/ownership"
 	"github.com/ballast/ballast/internal/spec/awsspec"
@@ -19,7 +20,9 @@ import (
 // ensure is a full sync.
 func (j *job) ensure(ctx context.Context, nodes []*v1.Node) error {
 	if err := j.plan(ctx, nodes); err != nil {
-		return j.narrowDespite(ctx, explain(err))
+		err = explain(err)
+		j.rejected = errclass.Of(err) == errclass.Permanent
+		return j.narrowDespite(ctx, err)
 	}
 	if j.previous == nil {
 		j.memory.spec = j.spec
@@ -49,7 +52,6 @@ func (j *job) plan(ctx context.Context, nodes []*v1.Node) error {
 		}
 	}
 	if err := j.refuseReplacement(); err != nil {
-		j.rejected = true
 		return err
 	}
 	j.maybeUnseen = j.existing() == "" && j.now().Sub(j.memory.madeAt) < readLag
@@ -77,7 +79,6 @@ func (j *job) parse(ctx context.Context) (err error) {
 	for _, message := range j.spec.Warnings {
 		warnf(ctx, "%s", message)
 	}
-	j.rejected = err != nil
 	return err
 }
 
