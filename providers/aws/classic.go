@@ -145,7 +145,7 @@ func (s *classicSync) planCreation() {
 	subnets := subnetIDs(s.chosenSubnets)
 	s.step(providers.Add, s.resource(), fmt.Sprintf("classic, %s, in %s", scheme(s.spec.Internal), listed(subnets)), func(ctx context.Context) error {
 		input := &elb.CreateLoadBalancerInput{
-			LoadBalancerName: &s.names.balancer, Subnets: subnets, SecurityGroups: s.attached, Tags: s.creationTags(nil).forClassic(),
+			LoadBalancerName: &s.names.balancer, Subnets: subnets, SecurityGroups: s.attached,
 		}
 		if s.spec.Internal {
 			input.Scheme = aws.String(scheme(true))
@@ -153,7 +153,10 @@ func (s *classicSync) planCreation() {
 		for _, listener := range s.spec.Listeners {
 			input.Listeners = append(input.Listeners, s.withCertificate(listener).forAPI())
 		}
-		out, err := s.elb.CreateLoadBalancer(ctx, input)
+		out, err := createTagged(s.job, nil, func(t tags) (*elb.CreateLoadBalancerOutput, error) {
+			input.Tags = t.forClassic()
+			return s.elb.CreateLoadBalancer(ctx, input)
+		})
 		if err == nil {
 			s.classic, s.memory.madeClassic = &elbtypes.LoadBalancerDescription{DNSName: out.DNSName, SecurityGroups: s.attached}, true
 			s.memory.madeAt = s.now()

@@ -73,8 +73,8 @@ func (ev *eviction) concerns(group *securityGroup, r rule, description string, r
 		if owner == "" {
 			return used // it was made before the owner was known
 		}
-		// A deletion also finds what is left of a load balancer whose groups are no longer known.
-		return owner == ev.marks.Owner && (used || ev.final)
+		// A deletion, and the first sync after a restart, also find the rules for groups that were detached earlier.
+		return owner == ev.marks.Owner && (used || ev.final || (ev.classic != nil && ev.memory.served == nil))
 	}
 	return description == "" && slices.Contains(ev.undescribed, r.source) && ev.cluster.marks(group.tags)
 }

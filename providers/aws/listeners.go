@@ -124,12 +124,15 @@ func (s *networkSync) planNewListener(want awsspec.Listener) {
 	s.step(providers.Add, listenerResource(want.Protocol, want.Port), "to "+s.behind[want.Port].resource, func(ctx context.Context) error {
 		input := &elbv2.CreateListenerInput{
 			LoadBalancerArn: s.network.LoadBalancerArn, Port: &want.Port, Protocol: v2types.ProtocolEnum(want.Protocol),
-			DefaultActions: s.forward(want), Tags: s.creationTags(nil).forV2(),
+			DefaultActions: s.forward(want),
 		}
 		if want.Secure() {
 			input.Certificates, input.SslPolicy = []v2types.Certificate{{CertificateArn: &s.spec.Certificate}}, unlessZero(s.spec.TLSPolicy)
 		}
-		_, err := s.elbv2.CreateListener(ctx, input)
+		_, err := createTagged(s.job, nil, func(t tags) (*elbv2.CreateListenerOutput, error) {
+			input.Tags = t.forV2()
+			return s.elbv2.CreateListener(ctx, input)
+		})
 		if err == nil {
 			s.routes[want.Port] = route{want, s.behind[want.Port]}
 		}

@@ -1,16 +1,10 @@
 package aws
 
 import (
-	"context"
 	"fmt"
 	"maps"
-	"slices"
-	"strings"
-
-	"k8s.io/klog/v2"
 
 	"github.com/ballast/ballast/internal/ownership"
-	"github.com/ballast/ballast/providers"
 )
 
 const (
@@ -71,8 +65,8 @@ func (j *job) ownershipTags() tags {
 	return t
 }
 
-// creationTags takes any marks that only this resource gets.
-func (j *job) creationTags(marks tags) tags {
+// requiredTags are those that a new resource cannot do without.
+func (j *job) requiredTags() tags {
 	t := tags{}
 	maps.Copy(t, j.spec.Tags)
 	maps.Copy(t, j.ownershipTags())
@@ -80,8 +74,28 @@ func (j *job) creationTags(marks tags) tags {
 	if j.cluster.legacy {
 		t[legacyClusterTag] = j.cluster.id
 	}
-	maps.Copy(t, j.missingMarks(t, marks))
 	return t
+}
+
+// createTagged makes a resource, and takes any marks that only this one gets.
+func createTagged[Output any](j *job, marks tags, create func(tags) (Output, error)) (out Output, err error) {
+	required := j.requiredTags()
+	err = withMarksIfAllowed(required, j.missingMarks(required, marks), func(t tags) (err error) {
+		out, err = create(t)
+		return err
+	})
+	return out, err
+}
+
+// withMarksIfAllowed repeats a denied call without the marks, since a role may be limited to certain tag keys.
+func withMarksIfAllowed(required, marks tags, call func(tags) error) error {
+	all := maps.Clone(required)
+	maps.Copy(all, marks)
+	err := call(all)
+	if len(marks) > 0 && hasCode(err, deniedCodes...) {
+		return call(required)
+	}
+	return err
 }
 
 // missingMarks returns those that a resource lacks and has room for. It overwrites none.
@@ -94,80 +108,4 @@ func (j *job) missingMarks(have, marks tags) tags {
 		}
 	}
 	return missing
-}
-
-// tagger adds tags to one resource.
-type tagger struct {
-	needs ability
-	add   func(context.Context, tags) error
-}
-
-// missingUserTags returns those of the Service's own tags that a resource lacks.
-func (j *job) missingUserTags(have tags) tags {
-	all, wanted := j.creationTags(nil), tags{}
-	for key := range j.spec.Tags {
-		wanted[key] = all[key]
-	}
-	return wanted.without(have)
-}
-
-// planTags adds what a resource lacks of Ballast's tags and, if withUsers is set, of the Service's own.
-func (j *job) planTags(ctx context.Context, resource string, have, marks tags, withUsers bool, t tagger) {
-	missing := tags{}
-	if withUsers {
-		missing = j.missingUserTags(have)
-	}
-	forUser := len(missing) > 0
-	// Tags that cannot be read may name another owner, and AddTags overwrites.
-	mayMark := have != nil && j.marks.Owner != ""
-	if mayMark {
-		maps.Copy(missing, j.ownershipTags().without(have))
-	}
-	merged, onlyMarks := maps.Clone(missing), len(missing) == 0
-	if maps.Copy(merged, have); len(merged) > maxTags && !onlyMarks {
-		warnf(ctx, "%s has no room for the tags %s; remove %d of its others", resource, listed(slices.Sorted(maps.Keys(missing))), len(merged)-maxTags)
-		j.tagsPending = j.tagsPending || forUser
-		return
-	}
-	if mayMark {
-		maps.Copy(missing, j.missingMarks(merged, marks))
-	}
-	noteDenial := func(ctx context.Context) {
-		if forUser {
-			j.tagsPending = true
-			warnLack(ctx, t.needs)
-		}
-	}
-	if len(missing) == 0 || j.optional.lacks(t.needs) {
-		noteDenial(ctx)
-		return
-	}
-	j.step(providers.Add, "tags of "+resource, strings.Join(slices.Sorted(maps.Keys(missing)), ", "), func(ctx context.Context) error {
-		if onlyMarks {
-			j.writeMarks(ctx, resource, missing, t)
-			return nil
-		}
-		allowed, err := j.optional.try(t.needs, func() error { return t.add(ctx, missing) })
-		if !allowed {
-			noteDenial(ctx)
-		}
-		return err
-	})
-}
-
-// planMark gives one mark a new value, which is asked for when the step runs.
-func (j *job) planMark(resource string, have tags, key string, value func() string, t tagger) {
-	if have == nil || j.optional.lacks(t.needs) || (have[key] == "" && (j.marks.Owner == "" || len(have) >= maxTags)) {
-		return
-	}
-	j.step(providers.Modify, "tags of "+resource, key, func(ctx context.Context) error {
-		j.writeMarks(ctx, resource, tags{key: value()}, t)
-		return nil
-	})
-}
-
-func (j *job) writeMarks(ctx context.Context, resource string, marks tags, t tagger) {
-	if _, err := j.optional.try(t.needs, func() error { return t.add(ctx, marks) }); err != nil {
-		klog.FromContext(ctx).Info("Going on without some tags, which the next sync adds", "resource", resource, "err", explain(err))
-	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/internal/extension"
+	"github.com/ballast/ballast/internal/fakeaws"
 )
 
 // inCluster is a controller that knows only its marks.
@@ -61,5 +62,26 @@ func TestALoadBalancerLeftBehindByAnEditOfItsTypeIsWarnedOf(t *testing.T) {
 				t.Errorf("warnings with no load balancer left: %q", w.warnings)
 			}
 		})
+	})
+}
+
+func TestARoleLimitedToTheEarlierTagKeysStillWorks(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w := newWorld(t)
+		w.balancers.Connect(inCluster{uid: "first"})
+		w.Refuse = func(call fakeaws.Call) *fakeaws.Refusal {
+			for _, values := range call.Form {
+				if values[0] == clusterUIDTag || values[0] == settingsTag {
+					return &fakeaws.Refusal{Code: "AccessDenied", Message: "The condition on aws:TagKeys is not met"}
+				}
+			}
+			return nil
+		}
+		s := w.serving(newService(1))
+		for _, team := range []string{"team=web", "team=shop", "team=mail"} {
+			w.ensure(annotate(s, "additional-resource-tags="+team))
+			w.want("tag " + team)
+		}
+		w.wantClients(s, anyClient)
 	})
 }

@@ -167,14 +167,17 @@ func (s *networkSync) tagV2(arn string) tagger {
 }
 
 func (s *networkSync) create(ctx context.Context) error {
-	out, err := s.elbv2.CreateLoadBalancer(ctx, &elbv2.CreateLoadBalancerInput{
+	input := &elbv2.CreateLoadBalancerInput{
 		Name:           &s.names.balancer,
 		Type:           v2types.LoadBalancerTypeEnumNetwork,
 		Scheme:         v2types.LoadBalancerSchemeEnum(scheme(s.spec.Internal)),
 		IpAddressType:  s.addressType(),
 		SubnetMappings: s.placement.mappings,
 		SecurityGroups: s.attached,
-		Tags:           s.creationTags(tags{settingsTag: s.after.String()}).forV2(),
+	}
+	out, err := createTagged(s.job, tags{settingsTag: s.after.String()}, func(t tags) (*elbv2.CreateLoadBalancerOutput, error) {
+		input.Tags = t.forV2()
+		return s.elbv2.CreateLoadBalancer(ctx, input)
 	})
 	if err != nil {
 		return err

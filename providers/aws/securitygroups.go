@@ -139,9 +139,11 @@ func (j *job) createGroup(ctx context.Context, name string, id *string) error {
 	if j.spec.Kind == awsspec.Classic {
 		description = fmt.Sprintf("Security group for Kubernetes ELB %s (%s)", j.names.balancer, j.names.service())
 	}
-	out, err := j.ec2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
-		GroupName: &name, Description: &description, VpcId: &j.vpc,
-		TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: j.creationTags(nil).forEC2()}},
+	out, err := createTagged(j, nil, func(t tags) (*ec2.CreateSecurityGroupOutput, error) {
+		return j.ec2.CreateSecurityGroup(ctx, &ec2.CreateSecurityGroupInput{
+			GroupName: &name, Description: &description, VpcId: &j.vpc,
+			TagSpecifications: []ec2types.TagSpecification{{ResourceType: ec2types.ResourceTypeSecurityGroup, Tags: t.forEC2()}},
+		})
 	})
 	if err == nil {
 		*id = aws.ToString(out.GroupId)

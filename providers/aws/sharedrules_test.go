@@ -150,3 +150,18 @@ func TestARuleRevokedByHandIsAnOutageIfItCannotBePutBack(t *testing.T) {
 		wantStopped(t, w.tryEnsure(s), true)
 	})
 }
+
+func TestTheRuleForADetachedGroupIsRevokedAfterARestart(t *testing.T) {
+	w := newWorld(t)
+	for _, id := range []string{"sg-old", "sg-new", "sg-neighbour"} {
+		w.PutGroup(id, nil)
+	}
+	w.ensure(service(2, "security-groups=sg-neighbour"))
+	s := annotate(w.serving(service(1, "security-groups=sg-old")), "security-groups=sg-new")
+	w.Deny("ec2:RevokeSecurityGroupIngress")
+	wantError(t, w.tryEnsure(s), errclass.NeedsAdmin)
+	w.Deny()
+	w.restart(owner)
+	w.ensure(s)
+	w.want("!from sg-old", "from sg-new", "from sg-neighbour")
+}

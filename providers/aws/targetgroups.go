@@ -202,13 +202,16 @@ func (s *networkSync) planNewTargetGroup(listener awsspec.Listener) *pool {
 	name, check := s.names.targetGroup(listener.NodePort, listener.Backend), s.spec.Health
 	p := &pool{resource: targetGroup{port: listener.NodePort, protocol: listener.Backend}.resource(), port: listener.NodePort, members: sets.New[target]()}
 	s.step(providers.Add, p.resource, name+", check "+probe(check), func(ctx context.Context) error {
-		out, err := s.elbv2.CreateTargetGroup(ctx, &elbv2.CreateTargetGroupInput{
+		input := &elbv2.CreateTargetGroupInput{
 			Name: &name, VpcId: &s.vpc, TargetType: v2types.TargetTypeEnumInstance,
 			Port: &listener.NodePort, Protocol: v2types.ProtocolEnum(listener.Backend),
 			HealthCheckProtocol: v2types.ProtocolEnum(check.Protocol), HealthCheckPort: aws.String(checkPort(check)), HealthCheckPath: unlessZero(check.Path),
 			HealthCheckIntervalSeconds: &check.Interval, HealthCheckTimeoutSeconds: timeoutToSend(check, defaultCheckTimeout),
 			HealthyThresholdCount: &check.Healthy, UnhealthyThresholdCount: &check.Unhealthy,
-			Tags: s.creationTags(nil).forV2(),
+		}
+		out, err := createTagged(s.job, nil, func(t tags) (*elbv2.CreateTargetGroupOutput, error) {
+			input.Tags = t.forV2()
+			return s.elbv2.CreateTargetGroup(ctx, input)
 		})
 		if err != nil {
 			return err

@@ -95,6 +95,15 @@ func TestMigratingAndRunningBesideTheIncumbent(t *testing.T) {
 	join(cluster, a.nodes[0], "10.244.0.0/24")
 	join(cluster, a.nodes[1], "10.244.1.0/24")
 	alone := a.daemon(cluster, incumbent)
+	// The incumbent can miss a node that gets its providerID while a load balancer is being made.
+	harness.Eventually(t, func() error {
+		for _, node := range must(cluster.Client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})).Items {
+			if node.Spec.ProviderID == "" {
+				return fmt.Errorf("node %s has no providerID", node.Name)
+			}
+		}
+		return nil
+	})
 	cluster.CreateService("network", asNLB)
 	cluster.CreateService("classic")
 	a.waitCount("target ", 4)

@@ -1,0 +1,98 @@
+package aws
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/ballast/ballast/providers"
+)
+
+// tagger adds tags to one resource.
+type tagger struct {
+	needs ability
+	add   func(context.Context, tags) error
+}
+
+// marking is apart from needs, so that a denial of the marks alone stops no other tag.
+func (t tagger) marking() ability {
+	return ability{t.needs.permission, "existing resources go without " + clusterUIDTag + " and other optional tags"}
+}
+
+// missingUserTags returns those of the Service's own tags that a resource lacks.
+func (j *job) missingUserTags(have tags) tags {
+	all, wanted := j.requiredTags(), tags{}
+	for key := range j.spec.Tags {
+		wanted[key] = all[key]
+	}
+	return wanted.without(have)
+}
+
+// planTags adds what a resource lacks of Ballast's tags and, if withUsers is set, of the Service's own.
+func (j *job) planTags(ctx context.Context, resource string, have, marks tags, withUsers bool, t tagger) {
+	missing := tags{}
+	if withUsers {
+		missing = j.missingUserTags(have)
+	}
+	forUser := len(missing) > 0
+	// Tags that cannot be read may name another owner, and AddTags overwrites.
+	mayMark := have != nil && j.marks.Owner != ""
+	if mayMark {
+		maps.Copy(missing, j.ownershipTags().without(have))
+	}
+	merged, onlyMarks := maps.Clone(missing), len(missing) == 0
+	if maps.Copy(merged, have); len(merged) > maxTags && !onlyMarks {
+		warnf(ctx, "%s has no room for the tags %s; remove %d of its others", resource, listed(slices.Sorted(maps.Keys(missing))), len(merged)-maxTags)
+		j.tagsPending = j.tagsPending || forUser
+		return
+	}
+	newMarks := tags{}
+	if mayMark && !j.optional.lacks(t.marking()) {
+		newMarks = j.missingMarks(merged, marks)
+	}
+	noteDenial := func(ctx context.Context) {
+		if forUser {
+			j.tagsPending = true
+			warnLack(ctx, t.needs)
+		}
+	}
+	if len(missing)+len(newMarks) == 0 || j.optional.lacks(t.needs) {
+		noteDenial(ctx)
+		return
+	}
+	keys := slices.AppendSeq(slices.Collect(maps.Keys(missing)), maps.Keys(newMarks))
+	slices.Sort(keys)
+	j.step(providers.Add, "tags of "+resource, strings.Join(keys, ", "), func(ctx context.Context) error {
+		if onlyMarks {
+			j.writeMarks(ctx, resource, newMarks, t)
+			return nil
+		}
+		allowed, err := j.optional.try(t.needs, func() error {
+			return withMarksIfAllowed(missing, newMarks, func(all tags) error { return t.add(ctx, all) })
+		})
+		if !allowed {
+			noteDenial(ctx)
+		}
+		return err
+	})
+}
+
+// planMark gives one mark a new value, which is asked for when the step runs.
+func (j *job) planMark(resource string, have tags, key string, value func() string, t tagger) {
+	if have == nil || j.optional.lacks(t.marking()) || (have[key] == "" && (j.marks.Owner == "" || len(have) >= maxTags)) {
+		return
+	}
+	j.step(providers.Modify, "tags of "+resource, key, func(ctx context.Context) error {
+		j.writeMarks(ctx, resource, tags{key: value()}, t)
+		return nil
+	})
+}
+
+func (j *job) writeMarks(ctx context.Context, resource string, marks tags, t tagger) {
+	if _, err := j.optional.try(t.marking(), func() error { return t.add(ctx, marks) }); err != nil {
+		klog.FromContext(ctx).Info("Going on without some tags, which the next sync adds", "resource", resource, "err", explain(err))
+	}
+}
