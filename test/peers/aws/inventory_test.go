@@ -17,6 +17,9 @@ import (
 // inventory lists all that carries traffic by ARN, ID or time of creation,
 // since moto gives a load balancer that is made again the same host name.
 func (a *account) inventory() []string {
+	// A running daemon must not delete something between two of these reads.
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	lines := slices.Concat(a.networkLines(), a.classicLines(), a.groupLines())
 	slices.Sort(lines)
 	return lines
