@@ -168,3 +168,13 @@ func TestASharedVPCsAdministratorGetsWholeCommandsInTime(t *testing.T) {
 	r.wantError(r.ensure(service), errclass.NeedsAdmin, false)
 	r.wantWarning("--destination-ranges=203.0.113.9," + ipOf(service))
 }
+
+func TestGlobalAccessEndsEvenIfTheNodesCannotBeFound(t *testing.T) {
+	r := newQuickRig(t)
+	service := r.create(1, internal, annotate(globalKey, "true"))
+	r.restart(testOwner)
+	r.fail("instances.list", fakegce.Failure{Status: 503})
+	annotate(globalKey, "false")(service)
+	r.wantError(r.ensure(service), errclass.Transient, false)
+	same(t, "global access", r.rule().AllowGlobalAccess, false)
+}

@@ -213,3 +213,15 @@ func TestOnlyTheFirstServiceAsksForEveryonesNodes(t *testing.T) {
 	}
 	same(t, "the questions of 12 Services against those of 2", asked(12), asked(2))
 }
+
+func TestAGroupThatCannotMoveGetsItsOldMembersBack(t *testing.T) {
+	r := newQuickRig(t)
+	r.nodes = r.nodes[:1]
+	service := r.create(1, internal)
+	r.want(service, []*v1.Node{r.addVMInOtherSubnet("node-4")})
+	taken := groupPath(fakegce.ZoneA) + "-of-another"
+	r.Edit(taken, `{"members":["`+fakegce.LinkBase+fakegce.VMPath(fakegce.ZoneA, "node-4")+`"]}`)
+	r.Edit(fakegce.Regional+"backendServices/another", `{"backends":[{"group":"`+fakegce.LinkBase+taken+`"}]}`)
+	r.wantError(r.update(service), errclass.NeedsAdmin, false)
+	same(t, "the members", r.Members(groupPath(fakegce.ZoneA)), []string{"node-1"})
+}

@@ -36,7 +36,7 @@ func (s *session) takesGKEKeys() bool {
 // meetsGKEKeys says that a load balancer without a rule had its IP where the
 // annotations ask. Its rule may have been deleted by hand, description and all.
 func (s *session) meetsGKEKeys(ctx context.Context) (bool, error) {
-	if len(s.rules()) > 0 || s.marker != nil {
+	if len(s.rules()) > 0 {
 		return false, nil
 	}
 	spec, _, err := gcespec.Parse(s.service, s.existing())

@@ -54,14 +54,19 @@ func (s *session) syncGroup(ctx context.Context, zone string, mayEmpty bool) err
 	}
 	put(&s.groupSizes, zone, len(have))
 	change := s.compareGroup(have, wanted[zone])
+	calls, otherSubnet := s.groupCalls(ctx, zone), false
 	if change.staying() == 0 && len(change.add) > 0 {
-		if change, err = s.chooseGroupSubnet(ctx, zone, change); err != nil {
+		if change, otherSubnet, err = s.chooseGroupSubnet(ctx, change); err != nil {
 			return err
 		}
 	}
-	calls := s.groupCalls(ctx, zone)
 	calls.mayEmpty = mayEmpty && !s.othersDependOn(zone, wanted)
-	if err := s.changeMembers(change, calls); err != nil {
+	if otherSubnet {
+		err = s.moveGroup(zone, change, calls)
+	} else {
+		err = s.changeMembers(change, calls)
+	}
+	if err != nil {
 		return err
 	}
 	members := s.result(gcespec.Internal, change)
@@ -110,52 +115,6 @@ func (s *session) groupCalls(ctx context.Context, zone string) memberCalls {
 			return write(ctx, s, "instanceGroups.removeInstances", s.api.InstanceGroups.RemoveInstances(s.project, zone, s.group(), request))
 		},
 	}
-}
-
-// chooseGroupSubnet is for a group that keeps none of its members. Its first VM
-// decides its subnet, so VMs of other subnets are left out, and old members of
-// another subnet must go before any new one can join.
-func (s *session) chooseGroupSubnet(ctx context.Context, zone string, change memberChange) (memberChange, error) {
-	known, err := s.lookUp(ctx, slices.Concat(change.add, change.remove))
-	if isDenied(err) {
-		return change, nil
-	} else if err != nil {
-		return change, err
-	}
-	subnetOf := func(member vm) string {
-		if len(known[member]) == 0 {
-			return ""
-		}
-		return known[member][0].subnet
-	}
-	counts, chosen := map[string]int{}, ""
-	for _, member := range change.add {
-		if subnet := subnetOf(member); subnet != "" {
-			if counts[subnet]++; counts[subnet] > counts[chosen] {
-				chosen = subnet
-			}
-		}
-	}
-	if counts[s.nodeSubnet] > 0 {
-		chosen = s.nodeSubnet
-	}
-	elsewhere := func(member vm) bool { return chosen != "" && subnetOf(member) != "" && subnetOf(member) != chosen }
-	for _, member := range change.add {
-		if elsewhere(member) {
-			reason := "an instance group takes VMs of one subnet only, and this zone's is " + chosen
-			s.memory.refuse(refusalKey{gcespec.Internal, member}, refusal{reason: reason, otherSubnet: true}, s.now())
-		}
-	}
-	change.add = slices.DeleteFunc(slices.Clone(change.add), elsewhere)
-	change.target = change.add
-	if !slices.ContainsFunc(change.remove, elsewhere) {
-		return change, nil
-	}
-	calls := s.groupCalls(ctx, zone)
-	calls.mayEmpty, s.groupSizes[zone] = true, 0
-	err = s.changeMembers(memberChange{remove: change.remove}, calls)
-	change.remove = nil
-	return change, err
 }
 
 // refreshGroup makes no call if another Service has already made the change.

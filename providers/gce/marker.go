@@ -69,7 +69,7 @@ func (s *session) createMarker(ctx context.Context) error {
 		return nil
 	}
 	s.marker = markerOf(check)
-	if s.restoring() && s.spec.Scheme != "" {
+	if deleting := s.spec.Scheme == ""; s.restoring() && !deleting {
 		return nil
 	}
 	return err

@@ -48,6 +48,15 @@ func (s *session) narrow(ctx context.Context, spec gcespec.Spec) error {
 	return nil
 }
 
+// narrowGlobalAccess shuts out other regions as early as narrow does other clients.
+func (s *session) narrowGlobalAccess(ctx context.Context, spec gcespec.Spec) error {
+	closing := s.rule != nil && s.rule.AllowGlobalAccess && spec.Scheme == gcespec.Internal && !spec.GlobalAccess
+	if !closing || !s.writing || !s.mayEditInPlace(patchRules) {
+		return nil
+	}
+	return s.setGlobalAccess(ctx, s.rule, false)
+}
+
 func narrowingPatch(have *compute.Firewall, spec gcespec.Spec) *compute.Firewall {
 	patch := &compute.Firewall{Name: have.Name}
 	if admitsOthers(have, spec.SourceRanges) {

@@ -168,3 +168,13 @@ func TestARuleRepointedByHandIsStillOurs(t *testing.T) {
 	r.must(r.delete(service))
 	same(t, "what is left", r.Resources(), nil)
 }
+
+func TestACreationHasNoTrafficToStop(t *testing.T) {
+	for collection, edits := range map[string][]edit{"forwardingRules": {mixed}, "firewalls": {internal}} {
+		r, service := newQuickRig(t), newService(1, edits...)
+		r.SetQuota(collection, 1)
+		for range 2 {
+			r.wantError(r.ensure(service), errclass.NeedsAdmin, false)
+		}
+	}
+}

@@ -68,7 +68,7 @@ func (s *session) observeAndNarrow(ctx context.Context) error {
 		// The sync's own parse reports it, along with its warnings.
 		return readErr
 	}
-	return cmp.Or(s.narrow(ctx, spec), readErr)
+	return cmp.Or(s.narrow(ctx, spec), s.narrowGlobalAccess(ctx, spec), readErr)
 }
 
 func (s *session) observeFrontend(ctx context.Context) (err error) {

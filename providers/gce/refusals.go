@@ -14,7 +14,6 @@ import (
 	"github.com/ballast/ballast/providers"
 )
 
-
 const (
 	// refusalLife is how long a VM that Compute Engine refused is left out.
 	refusalLife = 10 * time.Minute

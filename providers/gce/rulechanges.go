@@ -47,6 +47,7 @@ func (s *session) planRuleRemovals(stale []staleRule) {
 		s.steps.Add(providers.Remove, ruleResource(rule.name), rule.why, func(ctx context.Context) error {
 			err := remove(ctx, s, "forwardingRules.delete", s.api.ForwardingRules.Delete(s.project, s.region, rule.name))
 			if err == nil || !s.ruleSurvived(ctx, rule.name, err) {
+				s.removedRule = true
 				s.liveRules = slices.DeleteFunc(s.liveRules, func(live *compute.ForwardingRule) bool { return live.Name == rule.name })
 			}
 			return err
@@ -94,14 +95,21 @@ func (s *session) planRuleAdditions(missing []*compute.ForwardingRule) {
 func (s *session) planGlobalAccess(kept []*compute.ForwardingRule) {
 	for _, rule := range kept {
 		var d differences
-		if d.compare("global access", fmt.Sprint(rule.AllowGlobalAccess), fmt.Sprint(s.spec.GlobalAccess)); len(d) == 0 {
-			continue
+		if d.compare("global access", fmt.Sprint(rule.AllowGlobalAccess), fmt.Sprint(s.spec.GlobalAccess)); len(d) > 0 {
+			s.steps.Add(providers.Modify, ruleResource(rule.Name), d.String(), func(ctx context.Context) error {
+				return s.setGlobalAccess(ctx, rule, s.spec.GlobalAccess)
+			})
 		}
-		s.steps.Add(providers.Modify, ruleResource(rule.Name), d.String(), func(ctx context.Context) error {
-			patch := &compute.ForwardingRule{AllowGlobalAccess: s.spec.GlobalAccess, ForceSendFields: []string{"AllowGlobalAccess"}}
-			return s.orPlanAgain(patchRules, write(ctx, s, "forwardingRules.patch", s.api.ForwardingRules.Patch(s.project, s.region, rule.Name, patch)))
-		})
 	}
+}
+
+func (s *session) setGlobalAccess(ctx context.Context, rule *compute.ForwardingRule, on bool) error {
+	patch := &compute.ForwardingRule{AllowGlobalAccess: on, ForceSendFields: []string{"AllowGlobalAccess"}}
+	err := write(ctx, s, "forwardingRules.patch", s.api.ForwardingRules.Patch(s.project, s.region, rule.Name, patch))
+	if err == nil {
+		rule.AllowGlobalAccess = on
+	}
+	return s.orPlanAgain(patchRules, err)
 }
 
 func (e *environment) listRules(ctx context.Context, filter string, take func(*compute.ForwardingRule)) error {

@@ -16,7 +16,8 @@ type traffic struct {
 	// rulesRead is false until liveRules can be trusted.
 	rulesRead bool
 	// liveRules leaves out a rule that may have been deleted.
-	liveRules []*compute.ForwardingRule
+	liveRules   []*compute.ForwardingRule
+	removedRule bool
 	// noBackends says that the pool is known to hold no VM.
 	noBackends bool
 }
@@ -40,8 +41,8 @@ func (s *session) withTrafficState(err error) error {
 	}
 	firewall, firewallRead := s.firewalls[s.trafficFirewall()]
 	switch {
-	case !s.hasServed():
-		s.record.stopped = false
+	// Before an IP is published, only the removal of a rule can have stopped anything.
+	case publishedIP(s.service) == "" && !s.removedRule && !s.record.stopped:
 	case s.noBackends || s.groupsAreEmpty() || s.rulesRead && len(s.liveRules) == 0:
 		s.record.stopped = true
 	case s.rulesRead && firewallRead:
