@@ -134,15 +134,15 @@ func TestAGroupPrefersTheClustersSubnet(t *testing.T) {
 func TestAGroupFollowsANodePoolToAnotherSubnet(t *testing.T) {
 	for _, deleted := range []bool{false, true} {
 		r := newQuickRig(t)
-		r.nodes = r.nodes[:1]
+		r.nodes = []*v1.Node{r.nodes[0], r.nodes[2]}
 		service, moved := r.create(1, internal), r.addVMInOtherSubnet("node-4")
-		r.want(service, []*v1.Node{r.nodes[0], moved})
+		r.want(service, append(r.nodes, moved))
 		r.must(r.update(service))
 		r.wantWarning("refused node-4")
 		if deleted {
 			r.Remove(fakegce.VMPath(fakegce.ZoneA, "node-1"))
 		}
-		r.want(service, []*v1.Node{moved})
+		r.want(service, []*v1.Node{r.nodes[1], moved})
 		r.must(r.update(service))
 		same(t, "the members", r.Members(groupPath(fakegce.ZoneA)), []string{"node-4"})
 	}

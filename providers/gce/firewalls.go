@@ -131,7 +131,8 @@ func (s *session) firewallPatch(at stage, have *compute.Firewall, want firewall)
 	if want.follows {
 		return patch
 	}
-	// New ports and clients wait for the rule, so that new clients never reach an old port.
+	// New ports wait for their rule, as portIsDark needs. New clients wait with them,
+	// so that they never reach an old port.
 	if rulesInPlace || want.probes || admitsOthers(have, want.sources) {
 		patch.Allowed = allowed(want.ports)
 		setSources(patch, have, want.sources)
