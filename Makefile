@@ -41,6 +41,7 @@ test-peers: ## Test adoption both ways against the real AWS and GCE incumbents
 test-compat: ## Test that the last release's names still work, and upgrade from it on every provider
 	assets=$$(scripts/control-plane); source=$$(scripts/released-source); \
 	$(LOOPBACK) KUBEBUILDER_ASSETS=$$assets RELEASED_SOURCE=$$source $(GO_TEST) -count=1 -tags compat -parallel 3 -timeout 15m ./test/compat $(FLAGS)
+	$(LOOPBACK) $(GO_TEST) -count=1 -tags compat -run FirstRelease ./providers/local
 
 vet: ## Type-check and vet all code
 	go vet -tags $(ALL_TAGS) ./...

@@ -11,6 +11,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
+// permissionsAddedTo compares both versions of a role in deploy/iam.
+func permissionsAddedTo(t *testing.T, role string) []string {
+	t.Helper()
+	permission := regexp.MustCompile(`(ec2:|elasticloadbalancing:|compute\.\w+\.)\w+`)
+	grantedBy := func(v version) sets.Set[string] {
+		return sets.New(permission.FindAllString(readFile(t, v.source, "deploy", "iam", role), -1)...)
+	}
+	added := sets.List(grantedBy(today).Difference(grantedBy(released(t))))
+	t.Logf("the release's role lacks %v", added)
+	return added
+}
+
 // allowance is what an upgrade may change in one provider's cloud.
 type allowance struct {
 	// markWrites are the requests that add a tag or a label.
@@ -20,7 +32,7 @@ type allowance struct {
 	corrections []correction
 }
 
-// correction is a write that mends what the release made.
+// correction is any write but that of the cluster's UID: a repair of what the release made, or a further mark.
 type correction struct {
 	// listedAs is the text by which the provider's doc lists it.
 	listedAs string

@@ -5,6 +5,7 @@ package compat
 import (
 	"fmt"
 	"net/http/httptest"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -59,6 +60,7 @@ func TestUpgradeOnAWS(t *testing.T) {
 		flags:    []string{"--cloud-provider=aws", "--cloud-config=" + writeFile(t, config)},
 		env:      []string{"AWS_ENDPOINT_URL=" + server.URL, "AWS_ENDPOINT_URL_STS=" + server.URL},
 		services: awsServices(), edited: []string{"classic", "nlb"}, cloud: awsCloud{account},
+		newPermissions: permissionsAddedTo(t, "aws.json"),
 	})
 	u.replace(old)
 	u.deleteEverything()
@@ -72,6 +74,8 @@ type awsCloud struct{ *fakeaws.Account }
 
 func (c awsCloud) resources() []string { return c.Resources() }
 
+func (c awsCloud) deny(permissions []string) { c.Deny(permissions...) }
+
 func (c awsCloud) writes() (names []string) {
 	for _, call := range c.Calls() {
 		if call.IsWrite() {
@@ -82,7 +86,9 @@ func (c awsCloud) writes() (names []string) {
 }
 
 func (awsCloud) allowance() allowance {
-	return allowance{markWrites: []string{"ec2:CreateTags", "elb:AddTags", "elbv2:AddTags"}, doc: "aws.md"}
+	return allowance{markWrites: []string{"ec2:CreateTags", "elb:AddTags", "elbv2:AddTags"}, doc: "aws.md", corrections: []correction{
+		{"ballast.dev/settings", regexp.MustCompile(`^elbv2:AddTags$`), regexp.MustCompile(`^nlb \w+ tag ballast.dev/settings=`)},
+	}}
 }
 
 func (c awsCloud) serves(service *v1.Service) error {

@@ -5,11 +5,11 @@ package compat
 import (
 	"encoding/json"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 
-	"google.golang.org/api/compute/v1"
 	v1 "k8s.io/api/core/v1"
 	cloudprovider "k8s.io/cloud-provider"
 
@@ -57,6 +57,7 @@ func TestUpgradeOnGCE(t *testing.T) {
 		flags:    []string{"--cloud-provider=gce", "--cloud-config=" + writeFile(t, project.Config()+"node-tags = "+fakegce.NodeTag+"\n")},
 		env:      []string{"GCE_METADATA_HOST=" + project.Host()},
 		services: gceServices(), edited: []string{"external", "internal"}, cloud: gceCloud{project, t},
+		newPermissions: permissionsAddedTo(t, "gce.yaml"),
 	})
 	u.replace(old)
 	u.deleteEverything()
@@ -92,6 +93,10 @@ func (c gceCloud) resources() (lines []string) {
 	return lines
 }
 
+func (c gceCloud) deny(permissions []string) {
+	c.Allow(func(_, permission string) bool { return !slices.Contains(permissions, permission) })
+}
+
 func (c gceCloud) writes() []string { return c.WritesSince(0) }
 
 func (gceCloud) allowance() allowance {
@@ -100,45 +105,15 @@ func (gceCloud) allowance() allowance {
 
 func (c gceCloud) serves(service *v1.Service) error {
 	name, ip := cloudprovider.DefaultLoadBalancerName(service), service.Status.LoadBalancer.Ingress[0].IP
+	if rule := fakegce.Get[struct{ IPAddress string }](c.Server, fakegce.Regional+"forwardingRules/"+name); rule == nil || rule.IPAddress != ip {
+		return fmt.Errorf("the load balancer of %s is not at %s", service.Name, ip)
+	}
 	for _, port := range service.Spec.Ports {
-		forwarded := slices.ContainsFunc([]string{name, name + "-2"}, func(name string) bool {
-			rule := fakegce.Get[compute.ForwardingRule](c.Server, fakegce.Regional+"forwardingRules/"+name)
-			return rule != nil && rule.IPAddress == ip && forwards(rule, port) && c.reachesAVM(rule)
-		})
-		if !forwarded {
-			return fmt.Errorf("port %d of %s leads from %s to no node", port.Port, service.Name, ip)
-		}
-		firewall := fakegce.Get[compute.Firewall](c.Server, fakegce.Global+"firewalls/k8s-fw-"+name)
-		if firewall == nil || !slices.Contains(firewall.TargetTags, fakegce.NodeTag) || !slices.ContainsFunc(firewall.Allowed, func(allowed *compute.FirewallAllowed) bool {
-			return strings.EqualFold(allowed.IPProtocol, string(port.Protocol)) && covers(allowed.Ports, port.Port)
-		}) {
-			return fmt.Errorf("no firewall admits port %d of %s", port.Port, service.Name)
+		if !c.Serves(service, netip.MustParseAddr("192.0.2.1"), port.Protocol, port.Port) {
+			return fmt.Errorf("port %d of %s leads to no node", port.Port, service.Name)
 		}
 	}
 	return nil
-}
-
-func forwards(rule *compute.ForwardingRule, port v1.ServicePort) bool {
-	return (rule.IPProtocol == string(port.Protocol) || rule.IPProtocol == "L3_DEFAULT") &&
-		(rule.AllPorts || covers(append(rule.Ports, rule.PortRange), port.Port))
-}
-
-// covers takes ports and ranges of them, such as "80" and "8080-9090".
-func covers(ranges []string, port int32) bool {
-	return slices.ContainsFunc(ranges, func(text string) bool {
-		var low, high int32
-		_, _ = fmt.Sscanf(text, "%d-%d", &low, &high) // a single port leaves high at zero
-		return low <= port && port <= max(low, high)
-	})
-}
-
-func (c gceCloud) reachesAVM(rule *compute.ForwardingRule) bool {
-	hasMembers := func(link string) bool { return len(c.Members(strings.TrimPrefix(link, fakegce.LinkBase))) > 0 }
-	if rule.Target != "" {
-		return hasMembers(rule.Target)
-	}
-	backendService := fakegce.Get[compute.BackendService](c.Server, strings.TrimPrefix(rule.BackendService, fakegce.LinkBase))
-	return backendService != nil && slices.ContainsFunc(backendService.Backends, func(b *compute.Backend) bool { return hasMembers(b.Group) })
 }
 
 func (c gceCloud) hasBackend(node string) bool {

@@ -110,6 +110,9 @@ func (c *localCloud) writes() []string {
 	return slices.Repeat([]string{"state.json"}, len(c.modified))
 }
 
+// deny has nothing to refuse, since the local provider has no role.
+func (*localCloud) deny([]string) {}
+
 func (*localCloud) allowance() allowance { return allowance{doc: "local.md"} }
 
 func (*localCloud) serves(service *v1.Service) error {

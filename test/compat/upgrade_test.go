@@ -28,7 +28,9 @@ type setup struct {
 	services   []service
 	// edited names the Services that gain a port after the upgrade.
 	edited []string
-	cloud  cloud
+	// newPermissions are those that today's role grants and the release's did not.
+	newPermissions []string
+	cloud          cloud
 }
 
 // cloud is where a provider keeps its load balancers.
@@ -42,6 +44,8 @@ type cloud interface {
 	// serves returns an error unless every port of the Service leads to a node.
 	serves(*v1.Service) error
 	hasBackend(node string) bool
+	// deny refuses exactly these permissions from now on.
+	deny(permissions []string)
 }
 
 // upgrade is one cluster on its way from the release to today's daemon.
@@ -82,8 +86,12 @@ func (u *upgrade) replace(old daemon) {
 	u.wantReleasedPluginToRead(4)
 	old.stop()
 
+	// An upgrade must work under the release's role. The restart has today's, so that no write stays hidden behind a denial.
+	u.cloud.deny(u.newPermissions)
 	u.takeOver()
+	u.cloud.deny(nil)
 	restarted := u.restart()
+	u.cloud.deny(u.newPermissions)
 	u.addPorts()
 	u.removeNode()
 	wantOnlyGrowth(u.t, releasedMetrics, restarted.servedMetrics(), "ballast_services is served with reason=Ready")
