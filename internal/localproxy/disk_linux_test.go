@@ -65,6 +65,7 @@ func TestProxyRestartsOnADiskThatTakesNoWrite(t *testing.T) {
 			})
 			r.lb.Backends = backendsOn(r.nodes[:1])
 			must(t, dir.Save(State{[]LoadBalancer{r.lb}}))
+			must(t, os.WriteFile(dir.file(stateLockFile), nil, 0o600))
 			_, err := dir.Start(t.Context())
 			must(t, err)
 			dead := pidOf(t, dir)
@@ -79,7 +80,10 @@ func TestProxyRestartsOnADiskThatTakesNoWrite(t *testing.T) {
 				proxytest.Listen(t, netip.MustParseAddrPort(last.Address))
 				caller = dir
 			}
-			_, err = dir.Start(t.Context())
+			unlock, err := dir.Lock(t.Context()) // as a sync that changes nothing does
+			must(t, err)
+			defer unlock()
+			_, err = dir.Apply(t.Context(), nil, true)
 			must(t, err)
 			must(t, proxytest.Open(t, r.front).Echo())
 			r.flow().Ask("x")

@@ -67,6 +67,7 @@ func (p *process) transferTo(pair transfer) error {
 		return err
 	}
 	for _, conn := range append([]syscall.Conn{p.lock, p.control}, sockets...) {
+		_ = pair.SetDeadline(time.Now().Add(transferTimeout)) // there may be thousands
 		if err := pair.sendDescriptor(conn); err != nil {
 			return err
 		}
