@@ -11,15 +11,15 @@ import (
 const (
 	// Changes less than burstGap apart are one burst.
 	burstGap = time.Second
-	// A burst rewrites the state file until it has written this much, so that
-	// a single change, or a small file, is current at once.
-	rewriteBytesPerBurst = 512 << 10
+	// A burst may spend this much on rewriting the state file, so that a small
+	// file is usually current at once.
+	rewriteBytesPerBurst = 256 << 10
 )
 
 // burst measures the rewrites of the state file since the last pause.
 type burst struct {
 	lastChange time.Time
-	bytes      int
+	bytes      int64
 }
 
 // Write stores changes at a cost that, over a burst, does not grow with the
@@ -56,7 +56,7 @@ func (d *Dir) shouldAppend() bool {
 	case !d.proxyReadsJournal || !d.state.exists() || d.journalUnusable:
 		return false
 	case !d.journal.exists():
-		return d.burst.bytes >= rewriteBytesPerBurst
+		return d.burst.bytes+d.state.info.Size() > rewriteBytesPerBurst
 	}
 	// A rewrite is due once the journal is as long as the file, and before the
 	// indented form of both could pass the limit. Nothing may follow a torn line.
@@ -97,7 +97,7 @@ func (d *Dir) save(state State) error {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	d.forget()
-	d.burst.bytes += len(data)
+	d.burst.bytes += int64(len(data))
 	if err := os.Remove(d.file(journalFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

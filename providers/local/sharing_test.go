@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -115,15 +116,42 @@ func TestProxyOutlivesItsController(t *testing.T) {
 	}
 	t.Parallel()
 	r := newRig(t)
-	controller := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
-	controller.Env = append(os.Environ(), controllerVariable+"="+r.pool+"\n"+r.stateDir)
-	controller.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if output, err := controller.CombinedOutput(); err == nil || !strings.Contains(err.Error(), "killed") {
-		t.Fatalf("the controller ended with %v:\n%s", err, output)
-	}
+	r.runController(os.Args[0])
 	successor, address := r.provider("ours"), r.entries()[0].Address
 	r.wantPlan(successor, newService("web"), nil, "nothing")
 	if front := r.ensure(successor, newService("web"), r.nodes...); front.Addr() != address || proxytest.Open(t, front).Echo() != nil {
 		t.Fatalf("the address went from %s to %s, or does not answer", address, front.Addr())
+	}
+}
+
+// runController leaves a proxy that runs that copy of the test's executable.
+func (r *rig) runController(executable string) {
+	controller := exec.Command(executable, "-test.run=^TestProxyOutlivesItsController$")
+	controller.Env = append(os.Environ(), controllerVariable+"="+r.pool+"\n"+r.stateDir)
+	controller.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if output, err := controller.CombinedOutput(); err == nil || !strings.Contains(err.Error(), "killed") {
+		r.t.Fatalf("the controller ended with %v:\n%s", err, output)
+	}
+}
+
+// Not parallel: a process that another test forks would keep the copy open for writing.
+func TestControllerReplacesAProxyOfAnotherBuild(t *testing.T) {
+	r, otherBuild := newRig(t), filepath.Join(t.TempDir(), "other-build")
+	must(t, os.WriteFile(otherBuild, []byte(r.read(os.Args[0])+"another build"), 0o700))
+	r.runController(otherBuild)
+	front := r.ensure(r.provider("ours"), newService("web"), r.nodes[0])
+	old, held := r.proxyPID(), proxytest.Open(t, front)
+
+	b := r.open(t.Context().Done())
+	b.Attach(providers.Host{Owner: "ours"})
+	proxytest.Await(t, "another process is the proxy", true, func() bool {
+		if got := proxytest.Answerers(anywhere, front); got != "node-1" {
+			t.Fatalf("during the upgrade, connections got %q", got)
+		}
+		return r.proxyPID() != old
+	})
+	r.ensure(b, newService("web"), r.nodes[1])
+	if got := proxytest.Answerers(anywhere, front); got != "node-2" || held.Echo() != nil {
+		t.Fatalf("new connections got %q, or the old one was dropped", got)
 	}
 }
