@@ -71,10 +71,15 @@ const (
 	frozenStatusTimeout = time.Second
 )
 
-// directClient ignores HTTP_PROXY and redirects, and holds no connection open.
-var directClient = &http.Client{
-	Transport:     &http.Transport{DisableKeepAlives: true},
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+// controlClient keeps connections for a moment, since a burst makes a call for each Service.
+var controlClient = directClient(&http.Transport{IdleConnTimeout: time.Second})
+
+// directClient ignores HTTP_PROXY and redirects.
+func directClient(transport *http.Transport) *http.Client {
+	return &http.Client{
+		Transport:     transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 }
 
 // Status asks the proxy how it fares, and changes nothing.
@@ -151,7 +156,7 @@ func (c control) post(ctx context.Context, path string, body request) (report Re
 		return report, err
 	}
 	call.Header.Set("Authorization", c.Token)
-	response, err := directClient.Do(call)
+	response, err := controlClient.Do(call)
 	if err != nil {
 		return report, err
 	}

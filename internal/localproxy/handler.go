@@ -36,7 +36,8 @@ func (p *process) handler(stop func()) http.HandlerFunc {
 			return
 		}
 		if !serving {
-			w.WriteHeader(http.StatusServiceUnavailable) // the caller tries again, and finds the successor
+			w.Header().Set("Connection", "close") // the caller's next connection reaches the successor
+			w.WriteHeader(http.StatusServiceUnavailable)
 			return
 		}
 		_ = json.NewEncoder(w).Encode(report)

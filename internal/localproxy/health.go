@@ -29,6 +29,9 @@ const (
 
 var errUnhealthy = errors.New("it says that it is unhealthy")
 
+// probeClient makes a new connection each time, as a new client would.
+var probeClient = directClient(&http.Transport{DisableKeepAlives: true})
+
 type backend struct {
 	address netip.Addr
 	probe   *probe
@@ -128,7 +131,7 @@ func (p *probe) check(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	response, err := directClient.Do(request)
+	response, err := probeClient.Do(request)
 	if err != nil {
 		return err
 	}

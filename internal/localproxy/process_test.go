@@ -87,7 +87,7 @@ func TestControlNeedsTheTokenAndRestoresItsFile(t *testing.T) {
 	dir := newSerialRig(t).startProcess()
 	proxy, err := dir.readControl()
 	must(t, err)
-	response, err := directClient.Post("http://"+proxy.Address+stopPath, "", nil)
+	response, err := controlClient.Post("http://"+proxy.Address+stopPath, "", nil)
 	must(t, err)
 	response.Body.Close()
 	if response.StatusCode != http.StatusUnauthorized {
