@@ -144,7 +144,13 @@ func (u *upgrade) removeNode() {
 		return nil
 	})
 	for _, service := range u.services {
-		u.WaitEvent(service.name, "UpdatedLoadBalancer", leavingNode)
+		// A drift check that overlaps the change leads to an ensure, whose event has another reason.
+		harness.Eventually(u.t, func() error {
+			if !slices.ContainsFunc(u.Events(service.name), func(e v1.Event) bool { return strings.Contains(e.Message, "removed "+leavingNode) }) {
+				return fmt.Errorf("no event of %s says that %s was removed", service.name, leavingNode)
+			}
+			return nil
+		})
 	}
 	u.wantServing()
 	u.wantReleasedPluginToRead(3)
