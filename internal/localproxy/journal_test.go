@@ -75,6 +75,19 @@ func TestChangingEveryEntryWritesAndReadsLinearly(t *testing.T) {
 	}
 }
 
+func TestSmallStateFileIsCurrentAfterEveryChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		d := dirWithEntries(t, 33)
+		d.proxyReadsJournal = true
+		for i := range 33 {
+			must(t, errors.Join(d.Refresh(), d.Write([]Change{numbered(i, i, 2)})))
+			if d.hasJournal() {
+				t.Fatalf("change %d is not in the state file of %d bytes", i, sizeOf(d, StateFile))
+			}
+		}
+	})
+}
+
 func TestReadersAgreeWithAnyHistoryOfTwoWriters(t *testing.T) {
 	for seed := range uint64(5) {
 		random, first := rand.New(rand.NewPCG(seed, 0)), dirWithEntries(t, 8)

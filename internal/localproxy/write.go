@@ -11,9 +11,11 @@ import (
 const (
 	// Changes less than burstGap apart are one burst.
 	burstGap = time.Second
-	// A burst may spend this much on rewriting the state file, so that a small
-	// file is usually current at once.
+	// A burst may spend this much on rewriting the state file, so that the file
+	// is usually current at once.
 	rewriteBytesPerBurst = 256 << 10
+	// Rewrites of a file up to this size are not counted, so it is always current.
+	smallStateBytes = 32 << 10
 )
 
 // burst measures the rewrites of the state file since the last pause.
@@ -97,7 +99,9 @@ func (d *Dir) save(state State) error {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	d.forget()
-	d.burst.bytes += int64(len(data))
+	if len(data) > smallStateBytes {
+		d.burst.bytes += int64(len(data))
+	}
 	if err := os.Remove(d.file(journalFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
