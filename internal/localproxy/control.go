@@ -130,7 +130,7 @@ func (d *Dir) call(caller context.Context, path string, body request, timeout ti
 		return Report{}, fmt.Errorf("waiting for the proxy: %w", err)
 	}
 	d.unanswered.Store(true)
-	return Report{}, fmt.Errorf("%w; if that lasts, run: kill -9 %s", ErrNoAnswer, d.pidInShell())
+	return Report{}, fmt.Errorf("%w; if that lasts, run `kill -9 %s`", ErrNoAnswer, d.pidInShell())
 }
 
 func (d *Dir) callOnce(ctx context.Context, path string, body request) (Report, error) {

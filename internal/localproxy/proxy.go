@@ -213,7 +213,7 @@ func explain(s socket, err error) *Failure {
 	case errors.Is(err, syscall.EADDRINUSE):
 		return failure(false, "the port is in use; stop the program that holds it, or change the Service's port")
 	case errors.Is(err, os.ErrPermission) && s.address.Port() < 1024:
-		return failure(true, fmt.Sprintf("the port is privileged; use one from 1024 up, or run: sudo sysctl net.ipv4.ip_unprivileged_port_start=%d", s.address.Port()))
+		return failure(true, fmt.Sprintf("the port is privileged; use one from 1024 up, or run `sudo sysctl net.ipv4.ip_unprivileged_port_start=%d`", s.address.Port()))
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
 		return failure(true, "this machine does not have that address; add it to an interface, or change the pool")
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast/ballast/internal/errclass"
+	"github.com/ballast/ballast/internal/events"
 	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/internal/localproxy"
 	"github.com/ballast/ballast/internal/localproxy/proxytest"
@@ -80,6 +81,36 @@ func TestPublishedAddressesAreReservedAfterTheStateIsLost(t *testing.T) {
 	}
 }
 
+func TestPublishedAddressStaysReservedWhileItsEntryHasAnother(t *testing.T) {
+	t.Parallel()
+	r, web, claimant := newRig(t), newService("web"), newService("claimant")
+	c := &controller{marks: extension.Marks{Owner: "ours"}, services: []*v1.Service{web}}
+	home, away := r.block.Address(1).String(), r.block.Address(2).String()
+	web.Spec.LoadBalancerIP, claimant.Spec.LoadBalancerIP = home, home
+	b := c.run(r.unsupervised())
+	r.ensure(b, web, r.nodes...)
+	must(t, os.WriteFile(r.stateFile(), []byte(strings.Replace(r.read(r.stateFile()), `"`+home+`"`, `"`+away+`"`, 1)), 0o600))
+	wantError(t, r.ensureError(b, claimant), errclass.Transient, "in use by Service default/web")
+	must(t, proxytest.Open(t, r.ensure(b, web, r.nodes...)).Echo())
+
+	// While an edit is rejected, the controller also shows an earlier version, whose status is out of date.
+	c.services = append(c.services, web.DeepCopy())
+	web.Spec.LoadBalancerIP = away
+	r.ensure(b, web, r.nodes...)
+	must(t, proxytest.Open(t, r.ensure(b, claimant, r.nodes...)).Echo())
+}
+
+// commandIn returns the command as an operator would copy it from the event.
+func commandIn(t *testing.T, err error) string {
+	t.Helper()
+	message := events.SyncFailed(errclass.Of(err), events.Cause(err)).Message
+	parts := strings.Split(message, "`")
+	if len(parts) != 3 {
+		t.Fatalf("nothing shows where the command ends: %s", message)
+	}
+	return parts[1]
+}
+
 func TestFreedAddressEndsTheBackoff(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"wants-that-one", "wants-any"} {
@@ -122,7 +153,7 @@ func TestAnotherOwnersAddressIsNamedAndCanBeReleased(t *testing.T) {
 			err := r.ensureError(b, ours)
 			wantError(t, err, errclass.NeedsAdmin, want)
 
-			_, command, _ := strings.Cut(err.Error(), "run: ")
+			command := commandIn(t, err)
 			if output, err := exec.Command("sh", "-c", command).CombinedOutput(); err != nil || !strings.HasPrefix(string(output), "Released "+r.pool) {
 				t.Fatalf("%s: %v\n%s", command, err, output)
 			}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/ballast/ballast/internal/extension"
 	"github.com/ballast/ballast/providers"
@@ -41,33 +42,39 @@ func (a *allocator) holderOf(address netip.Addr) *entry {
 	return a.dir.At(address)
 }
 
-// reserverOf returns a Service that publishes the address and has lost its
-// entry. Its clients still use that address, so no other Service may have it.
+// reserverOf returns a Service that publishes the address. Its clients use that
+// address even if its entry is lost or edited, so no other Service may have it.
 func (a *allocator) reserverOf(address netip.Addr) *v1.Service {
 	if a.reserved == nil {
 		a.reserved = map[netip.Addr]*v1.Service{}
-		// NodesOf shows every Service, synced or not, to its argument.
-		if visit := a.link.Host.NodesOf; visit != nil {
-			visit(a.reserve)
-		}
+		a.reservePublished()
 	}
 	return a.reserved[address]
 }
 
-func (a *allocator) reserve(service *v1.Service) (wantsNodes bool) {
-	if len(service.Status.LoadBalancer.Ingress) > 0 && a.dir.Find(string(service.UID)) == nil {
-		for _, address := range publishedBy(service) {
-			a.reserved[address] = service
-		}
+// reservePublished relies on NodesOf to show every Service, synced or not.
+func (a *allocator) reservePublished() {
+	if a.link.Host.NodesOf == nil {
+		return
 	}
-	return false
+	// A Service whose edit is rejected is shown again, as it was, with a status that may be out of date.
+	seen := map[types.UID]bool{}
+	a.link.Host.NodesOf(func(service *v1.Service) (wantsNodes bool) {
+		if !seen[service.UID] {
+			seen[service.UID] = true
+			for _, address := range publishedBy(service) {
+				a.reserved[address] = service
+			}
+		}
+		return false
+	})
 }
 
 func (a *allocator) taken(address netip.Addr) bool {
 	return a.holderOf(address) != nil || a.reserverOf(address) != nil
 }
 
-// publishedAndFree returns the address that a Service without an entry gets back, if any.
+// publishedAndFree returns the address that a Service gets back if its entry has lost it.
 func (a *allocator) publishedAndFree(service *v1.Service) netip.Addr {
 	for _, address := range publishedBy(service) {
 		if a.pool.contains(address) && a.holderOf(address) == nil {
@@ -110,7 +117,7 @@ func (a *allocator) inUse(address netip.Addr) error {
 	}
 	name := holder.Namespace + "/" + holder.Name
 	if other := a.otherOwnerOf(holder); other != "" {
-		return providers.NeedsAdmin(inUseBy(fmt.Sprintf("%s of %s; choose another address or, if that cluster is gone, run: %s",
+		return providers.NeedsAdmin(inUseBy(fmt.Sprintf("%s of %s; choose another address or, if that cluster is gone, run `%s`",
 			name, other, a.dir.ReleaseCommand(holder.UID))))
 	}
 	return inUseBy(name + cure)
@@ -121,7 +128,7 @@ func (a *allocator) poolIsFull() error {
 	state, _ := a.dir.Load() // it only adds a hint
 	for _, lb := range state.LoadBalancers {
 		if other := a.otherOwnerOf(&lb); other != "" && a.pool.contains(lb.Address) {
-			return providers.NeedsAdmin(&unavailableError{message: fmt.Sprintf("%s. Service %s/%s of %s holds %s; if that cluster is gone, run: %s",
+			return providers.NeedsAdmin(&unavailableError{message: fmt.Sprintf("%s. Service %s/%s of %s holds %s; if that cluster is gone, run `%s`",
 				message, lb.Namespace, lb.Name, other, lb.Address, a.dir.ReleaseCommand(lb.UID))})
 		}
 	}

@@ -194,7 +194,7 @@ func (b *balancers) write(ctx context.Context, service *v1.Service, decide decis
 
 // withOutage marks err if the address that the Service has published is not served.
 func (b *balancers) withOutage(service *v1.Service, err error) error {
-	if err == nil || errclass.Of(err) == errclass.Permanent || errors.Is(err, errDryRun) {
+	if err == nil || errors.Is(err, errDryRun) {
 		return err
 	}
 	published := publishedBy(service)
@@ -205,7 +205,9 @@ func (b *balancers) withOutage(service *v1.Service, err error) error {
 		return err // it has never been served here
 	}
 	running, unknown := b.dir.Running()
-	if readable && !inState || !running && unknown == nil || errors.Is(err, localproxy.ErrNoAnswer) {
+	// A rejected edit starts no proxy, but supervise is about to.
+	dead := !running && unknown == nil && errclass.Of(err) != errclass.Permanent
+	if readable && !inState || dead || errors.Is(err, localproxy.ErrNoAnswer) {
 		return errclass.TrafficStopped(err)
 	}
 	return err

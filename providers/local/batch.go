@@ -96,7 +96,7 @@ func (b *batch) writeAndTellProxy(ctx context.Context) (localproxy.Report, error
 	case !start && errors.Is(err, localproxy.ErrNotRunning):
 		return report, nil
 	case report.StateError != "":
-		return report, fmt.Errorf("the proxy refuses the state (%s); if it is older than the controller, restart it with: %s", report.StateError, b.dir.RestartCommand())
+		return report, fmt.Errorf("the proxy refuses the state (%s); if it is older than the controller, restart it with `%s`", report.StateError, b.dir.RestartCommand())
 	}
 	return report, err
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -97,6 +98,31 @@ func TestErrorSaysWhenThePublishedAddressIsDark(t *testing.T) {
 	if err := r.ensureError(b, newService("new")); err == nil || errclass.StoppedTraffic(err) {
 		t.Fatalf("for a Service that never served: %v", err)
 	}
+}
+
+func TestRejectedServiceSaysWhenItsEntryIsLost(t *testing.T) {
+	t.Parallel()
+	r, service := newRig(t), newService("web")
+	b := r.provider("ours")
+	r.ensure(b, service, r.nodes...)
+	service.Spec.Ports[1].Protocol = v1.ProtocolSCTP
+	r.killProxy() // it is about to be restarted
+	wantError(t, r.ensureError(b, service), errclass.Permanent, "SCTP")
+	must(t, os.Remove(r.stateFile()))
+	wantError(t, r.ensureError(b, service), errclass.NeedsAdmin, "traffic has stopped")
+}
+
+func TestCommandInTheEventEndsAFrozenProxy(t *testing.T) {
+	t.Parallel()
+	r, service := newRig(t), newService("web")
+	b := r.provider("ours")
+	r.ensure(b, service, r.nodes...)
+	pid := r.proxyPID()
+	must(t, syscall.Kill(pid, syscall.SIGSTOP))
+	defer func() { _ = syscall.Kill(pid, syscall.SIGCONT) }()
+	_, _, err := b.GetLoadBalancer(t.Context(), "", service)
+	must(t, exec.Command("sh", "-c", commandIn(t, err)).Run())
+	must(t, proxytest.Open(t, r.ensure(b, service, r.nodes...)).Echo())
 }
 
 func TestMarkThatCannotBeWrittenFailsNoSync(t *testing.T) {
