@@ -66,7 +66,10 @@ func (s *session) checkRegion() error {
 	if len(s.rules()) > 0 || publishedIP(s.service) == "" {
 		return nil
 	}
-	nodes, _ := s.link.AllNodes()
+	nodes, known := s.link.AllNodes()
+	if !known {
+		nodes = s.link.PoolNodes(everyService, "")
+	}
 	return s.wrongRegion(nodes)
 }
 

@@ -121,6 +121,12 @@ func (e *apiError) invalid() bool {
 	return e.status == http.StatusBadRequest && e.is("invalid", "invalidFieldValue", "invalidUsage", "badRequest") && !e.ipTaken() && !e.inUse()
 }
 
+// unsupported says that the request will never be taken in this form.
+func (e *apiError) unsupported() bool {
+	return e.status == http.StatusBadRequest && !e.notReady() && !e.inUse() && !e.ipTaken() && !e.quota() && !e.Throttled() ||
+		slices.Contains([]int{http.StatusNotFound, http.StatusMethodNotAllowed, http.StatusNotImplemented}, e.status)
+}
+
 func (e *apiError) violatesPolicy() bool { return strings.Contains(e.message, "constraints/") }
 func (e *apiError) quota() bool          { return e.is("quotaExceeded", "limitExceeded") }
 

@@ -60,6 +60,7 @@ func (s *session) syncGroup(ctx context.Context, zone string, mayEmpty bool) err
 			return err
 		}
 	}
+	s.tagOthersFirewalls(ctx, change, wanted)
 	calls.mayEmpty = mayEmpty && !s.othersDependOn(zone, wanted)
 	if otherSubnet {
 		err = s.moveGroup(zone, change, calls)

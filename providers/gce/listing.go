@@ -21,6 +21,8 @@ func (p *provider) ListLoadBalancers(ctx context.Context, clusterName string) ([
 	return extension.OwnedOf(listed), err
 }
 
+func ownerFilter(owner string) string { return fmt.Sprintf("labels.%s = %q", ownerLabel, owner) }
+
 func (p *provider) DescribeOwned(ctx context.Context, _ string) ([]extension.LoadBalancer, error) {
 	owner := p.link.Marks().Owner
 	if owner == "" {
@@ -43,7 +45,7 @@ func (p *provider) DescribeOwned(ctx context.Context, _ string) ([]extension.Loa
 			ClusterUID: cmp.Or(earlier.ClusterUID, labels[clusterLabel]), Address: cmp.Or(earlier.Address, ip),
 		}
 	}
-	filter := fmt.Sprintf("labels.%s = %q", ownerLabel, owner)
+	filter := ownerFilter(owner)
 	err = e.listRules(ctx, filter, func(rule *compute.ForwardingRule) { note(rule.Name, rule.IPAddress, rule.Labels) })
 	if err == nil {
 		err = e.listAddresses(ctx, filter, func(address *compute.Address) { note(address.Name, address.Address, address.Labels) })
@@ -54,7 +56,7 @@ func (p *provider) DescribeOwned(ctx context.Context, _ string) ([]extension.Loa
 	if err != nil {
 		return nil, err
 	}
-	err = p.ifAllowed(listMarkers, func() error {
+	err = p.ifListable(listMarkers, func() error {
 		call := e.api.HealthChecks.List(e.project).Filter("name eq .*" + markerSuffix)
 		return list(ctx, e.client, "healthChecks.list", call, func(page *compute.HealthCheckList) string {
 			for _, check := range page.Items {

@@ -65,7 +65,7 @@ func (s *session) createMarker(ctx context.Context) error {
 	description, _ := json.Marshal(labels) // strings always encode
 	check := &compute.HealthCheck{Name: s.markerName(), Description: string(description), Type: "TCP", TcpHealthCheck: &compute.TCPHealthCheck{Port: 1}}
 	err := write(ctx, s, "healthChecks.insert", s.api.HealthChecks.Insert(s.project, check))
-	if s.wasDenied(createMarkers, err) || errclass.Of(err) == errclass.NeedsAdmin {
+	if s.wasDenied(createMarkers, err) || errclass.Of(err) == errclass.NeedsAdmin || matches(err, (*apiError).unsupported) {
 		return nil
 	}
 	s.marker = markerOf(check)

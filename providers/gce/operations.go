@@ -59,7 +59,7 @@ func (s *session) onceIdle(ctx context.Context, observe func(context.Context) er
 // an earlier process started, or whose answer was lost.
 func (s *session) runningOperations(ctx context.Context) (running []*compute.Operation, err error) {
 	call := s.api.RegionOperations.List(s.project, s.region).Filter("targetLink eq .*/" + regexp.QuoteMeta(s.name) + ".*")
-	err = s.ifAllowed(listOperations, func() error {
+	err = s.ifListable(listOperations, func() error {
 		return list(ctx, s.client, "regionOperations.list", call, func(page *compute.OperationList) string {
 			running = append(running, slices.DeleteFunc(page.Items, func(o *compute.Operation) bool { return o.Status == "DONE" })...)
 			return page.NextPageToken

@@ -1,6 +1,7 @@
 package gce
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -47,13 +48,17 @@ func (p *provider) wasDenied(permission optionalPermission, err error) bool {
 	if !isDenied(err) && !apierrors.IsForbidden(err) {
 		return false
 	}
+	p.doWithout(permission, err)
+	return true
+}
+
+func (p *provider) doWithout(permission optionalPermission, err error) {
 	p.denials.mu.Lock()
 	defer p.denials.mu.Unlock()
 	if _, logged := p.denials.last[permission]; !logged {
 		klog.InfoS(string(permission), "err", err)
 	}
 	put(&p.denials.last, permission, p.now())
-	return true
 }
 
 // ifAllowed makes a call that needs the permission, and takes a denial as success.
@@ -67,18 +72,37 @@ func (p *provider) ifAllowed(permission optionalPermission, call func() error) e
 	return nil
 }
 
+// ifListable is ifAllowed for a list, which an endpoint may also lack or refuse.
+func (p *provider) ifListable(permission optionalPermission, list func() error) error {
+	err := p.ifAllowed(permission, list)
+	if matches(err, (*apiError).unsupported) {
+		p.doWithout(permission, err)
+		return nil
+	}
+	return err
+}
+
 func (s *session) mayEditInPlace(permission optionalPermission) bool {
-	return !s.mustRecreate && s.mayUse(permission)
+	return !s.refusedEdits[permission] && s.mayUse(permission)
 }
 
 // orPlanAgain has the sync find another way when an edit in place is refused.
 func (s *session) orPlanAgain(permission optionalPermission, err error) error {
 	switch {
 	case s.wasDenied(permission, err):
-	case matches(err, (*apiError).invalid):
-		s.mustRecreate = true
+	case isNotFound(err) && namesReference(permission, err):
+		// What the edit refers to may not be visible yet, which is no reason for an outage.
+		return err
+	case matches(err, (*apiError).unsupported):
+		put(&s.refusedEdits, permission, true)
 	default:
 		return err
 	}
 	return errPlanAgain
+}
+
+// namesReference says that an error is about the pool or check that an edit points to.
+func namesReference(edit optionalPermission, err error) bool {
+	return edit == retargetRules && strings.Contains(err.Error(), "/targetPools/") ||
+		edit == swapPoolChecks && strings.Contains(err.Error(), "/httpHealthChecks/")
 }

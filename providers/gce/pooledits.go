@@ -31,7 +31,8 @@ func (s *session) observePools(ctx context.Context) (p pools, err error) {
 			return p, err
 		}
 	}
-	if p.replace != "" || s.interrupted() || len(rulesNotOn(s.rules(), s.name)) > 0 {
+	// If a quota forbade the marker, nothing in the cloud tells of an unfinished edit.
+	if p.replace != "" || s.interrupted() || p.own != nil && !s.settled || len(rulesNotOn(s.rules(), s.name)) > 0 {
 		p.standby, err = s.getPool(ctx, s.standbyPoolName())
 	}
 	return p, err

@@ -129,7 +129,7 @@ func (s *session) checkSoleUser(ctx context.Context, collection, name string) er
 		field, resource = "backendService", backendResource(name)
 	}
 	var others []string
-	err := s.ifAllowed(listRules, func() error {
+	err := s.ifListable(listRules, func() error {
 		return s.listRules(ctx, field+" eq .*/"+collection+"/"+regexp.QuoteMeta(name), func(rule *compute.ForwardingRule) {
 			if rule.Name != s.name && rule.Name != s.secondRuleName() {
 				others = append(others, rule.Name)

@@ -24,10 +24,12 @@ type session struct {
 	writing bool
 	record  record
 	claimed []shared
+	// settled says that the last call for the Service succeeded.
+	settled bool
 	// commands holds, by firewall, what the administrator of a shared VPC must run.
 	commands map[string]string
-	// mustRecreate says that Compute Engine has refused to make an edit in place.
-	mustRecreate bool
+	// refusedEdits holds the ways to edit in place that Compute Engine has refused.
+	refusedEdits map[optionalPermission]bool
 
 	attempt
 }
@@ -78,10 +80,11 @@ func (p *provider) newSession(ctx context.Context, service *v1.Service) (*sessio
 	if err != nil {
 		return nil, err
 	}
+	last := p.memory.peek(service.UID)
 	return &session{
 		provider: p, environment: env, service: service, marks: p.link.Marks(),
 		names:  names{name: nameForUID(service.UID), serviceName: service.Namespace + "/" + service.Name},
-		record: p.memory.peek(service.UID),
+		record: last, settled: last.applied != nil,
 	}, nil
 }
 

@@ -121,8 +121,10 @@ func (s *session) ensureOrFollow(ctx context.Context, nodes []*v1.Node) error {
 		len(s.liveRules) == 0 || s.servedElsewhere() || s.checkOwner() != nil {
 		return refusal
 	}
+	// A command that only follows the nodes must not replace one that narrows.
+	s.warnOfCommands(ctx)
 	// The failed sync may have changed the rules.
-	s.attempt = attempt{}
+	s.attempt, s.commands = attempt{}, nil
 	if err := s.observeFrontend(ctx); err != nil || len(s.rules()) == 0 {
 		return cmp.Or(err, refusal)
 	}
