@@ -60,7 +60,7 @@ func (s *session) syncGroup(ctx context.Context, zone string, mayEmpty bool) err
 			return err
 		}
 	}
-	s.tagOthersFirewalls(ctx, change, wanted)
+	s.tagOthersFirewalls(ctx, zone, change, wanted)
 	calls.mayEmpty = mayEmpty && !s.othersDependOn(zone, wanted)
 	if otherSubnet {
 		err = s.moveGroup(zone, change, calls)
@@ -71,6 +71,9 @@ func (s *session) syncGroup(ctx context.Context, zone string, mayEmpty bool) err
 		return err
 	}
 	members := s.result(gcespec.Internal, change)
+	if len(members) == len(change.target) {
+		s.memory.swapTagged(zone, nil)
+	}
 	if len(members) == 0 && len(change.remove) > 0 && !calls.mayEmpty {
 		s.oldMembersStay = s.oldMembersStay || mayEmpty
 		return nil

@@ -25,8 +25,9 @@ const (
 )
 
 // tagOthersFirewalls only logs a failure: each Service's own sync tries again, and reports it.
-func (s *session) tagOthersFirewalls(ctx context.Context, change memberChange, wanted map[string][]vm) {
-	if len(change.add) == 0 || len(s.config.NodeTags) > 0 {
+func (s *session) tagOthersFirewalls(ctx context.Context, zone string, change memberChange, wanted map[string][]vm) {
+	// Every Service tries again to add a VM that could not join, but only the first needs to do this.
+	if slices.Equal(s.memory.swapTagged(zone, change.add), change.add) || len(change.add) == 0 || len(s.config.NodeTags) > 0 {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, taggingTimeout)
@@ -38,6 +39,14 @@ func (s *session) tagOthersFirewalls(ctx context.Context, change memberChange, w
 	if err != nil {
 		klog.ErrorS(err, "Could not add a new node's tag to the other internal load balancers' firewalls; their own syncs will", "service", klog.KObj(s.service))
 	}
+}
+
+func (m *memory) swapTagged(zone string, vms []vm) (old []vm) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	old = m.tagged[zone]
+	put(&m.tagged, zone, vms)
+	return old
 }
 
 // bringsNewTag says that a VM joins with a tag that no member which stays has.

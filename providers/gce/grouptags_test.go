@@ -70,3 +70,31 @@ func TestAnotherClustersFirewallGetsNoTag(t *testing.T) {
 	r.create(2, internal)
 	same(t, "the tags", r.firewall("k8s-fw-"+webName).TargetTags, []string{"node"})
 }
+
+func TestARefusedVMHasTheFirewallsReadOnce(t *testing.T) {
+	r := newQuickRig(t)
+	services := []*v1.Service{r.create(1, internal), r.create(2, internal), r.create(3, internal)}
+	gpu := r.addTaggedVM("gpu-1", "gpu")
+	listsToAdd := func(nodes ...*v1.Node) (lists int) {
+		before := len(r.Calls())
+		for _, service := range services {
+			r.want(service, append(nodes, r.nodes...))
+		}
+		for _, service := range services {
+			// It fails while the VM is not ready.
+			_ = r.update(service)
+		}
+		for _, call := range r.Calls()[before:] {
+			if call.Method == "forwardingRules.list" {
+				lists++
+			}
+		}
+		return lists
+	}
+	r.fail("instanceGroups.addInstances", fakegce.Failure{
+		Status: http.StatusBadRequest, Reason: "resourceNotReady", Message: "The resource '" + fakegce.VMPath(fakegce.ZoneA, "gpu-1") + "' is not ready",
+	})
+	same(t, "the lists while it is refused", listsToAdd(gpu), 1)
+	r.Intercept(nil)
+	same(t, "the lists as it joins, leaves and joins again", []int{listsToAdd(gpu), listsToAdd(), listsToAdd(gpu)}, []int{0, 0, 1})
+}

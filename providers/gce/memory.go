@@ -19,6 +19,8 @@ type memory struct {
 	refusals map[refusalKey]refusal
 	// groups holds, for each zone, the members last written or confirmed.
 	groups map[string][]vm
+	// tagged holds, for each zone, VMs that have yet to join and whose tags the firewalls were given.
+	tagged map[string][]vm
 	// zones holds the zones of each internal load balancer's groups, joined by
 	// spaces, and zoneSets counts the load balancers with each such value.
 	zones    map[types.UID]string
