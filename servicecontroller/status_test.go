@@ -53,6 +53,22 @@ func TestChecksThatKeepFailingAreReported(t *testing.T) {
 	})
 }
 
+func TestNodeChangeDuringACheckIsNoDrift(t *testing.T) {
+	story(t, func(t *testing.T, w *world) {
+		w.able = true
+		w.serving("web")
+		for checks := len(w.cloud.callsOf("plan")); len(w.cloud.callsOf("plan")) == checks; {
+			w.pass(callLatency / 2)
+		}
+		w.api.editNode("c")
+		// Another Service that shares the backends has passed the change on.
+		uid := w.api.get("web").UID
+		w.cloud.with(func() { w.cloud.balancers[uid] = balancer{"web", 80, "a,b,c"} })
+		w.pass(time.Hour)
+		want(t, "warnings", len(w.messages("DriftedLoadBalancer")), 0)
+	})
+}
+
 func TestCheckThatIsRefusedIsAFindingAtOnce(t *testing.T) {
 	for f, reason := range map[fault]string{denied: condition.ProviderError, forbidden: condition.Rejected} {
 		story(t, func(t *testing.T, w *world) {

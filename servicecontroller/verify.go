@@ -36,6 +36,7 @@ const (
 	checkFailuresBeforeWarning = 3
 	// checkWarningGap repeats the Warning before it expires, which by default takes an hour.
 	checkWarningGap = 30 * time.Minute
+	recheckDelay    = time.Minute
 )
 
 // verify only reads. What it finds is repaired by an ensure.
@@ -61,6 +62,11 @@ func (t *turn) verify(ctx context.Context, l *ledger, v view) {
 		return
 	}
 	l.check, l.checkReported, l.missing = attempt{}, time.Time{}, missing
+	if finding != "" && err == nil && !missing && !t.look(l).backends.Same(v.backends) {
+		// The nodes changed during the check, and a shared pool may have followed them already.
+		l.verifyAt = earliest(l.verifyAt, time.Now().Add(recheckDelay))
+		return
+	}
 	switch finding {
 	case "":
 		t.warnOfNoAddress(l)
