@@ -78,6 +78,7 @@ func (j *job) planClassic(ctx context.Context) error {
 		// Nodes must admit a new group before the load balancer moves to it.
 		j.planAdmission(j.eviction)
 		s.planTagsAndGroups(ctx)
+		j.planTagEditEnd()
 		zones = s.planSubnets(ctx)
 	}
 	j.checkZones(ctx, zones)
@@ -134,6 +135,7 @@ func (s *classicSync) observe(ctx context.Context) (err error) {
 	}
 	// The managed group is tagged first, so what the load balancer lacks tells of an edit even after a restart.
 	s.tagsEdited = (s.tags != nil && len(s.missingUserTags(s.tags)) > 0) || (s.previous != nil && !maps.Equal(s.previous.Tags, s.spec.Tags))
+	s.observeTagEdit(ctx, s.tags)
 	s.eviction = s.classicEviction(s.tags)
 	if s.chosenSubnets, err = s.wantedSubnets(ctx); err != nil {
 		return err

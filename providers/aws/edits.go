@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"strings"
 
 	"github.com/ballast/ballast/internal/spec/awsspec"
 )
@@ -20,7 +21,7 @@ const editsOnlyFormat = "tags=%s address-type=%s health=%s"
 
 func editsOnlyOf(spec *awsspec.Spec) editsOnly {
 	e := editsOnly{
-		tags:        fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%q", spec.Tags))),
+		tags:        fmt.Sprintf("%.6x", sha256.Sum256(fmt.Appendf(nil, "%q%s", spec.Tags, strings.Join(spec.TagFaults, "")))),
 		addressType: string(spec.AddressType),
 		health:      fmt.Sprintf("%d/%d", spec.Health.Unhealthy, spec.Health.Timeout),
 	}
@@ -37,7 +38,7 @@ func (e editsOnly) String() string {
 }
 
 // observeEdits finds the settings as last applied or, failing that, as first seen.
-func (s *networkSync) observeEdits() {
+func (s *networkSync) observeEdits(ctx context.Context) {
 	s.after = editsOnlyOf(s.spec)
 	s.before = s.after
 	if s.network == nil {
@@ -50,6 +51,13 @@ func (s *networkSync) observeEdits() {
 		s.before = tagged
 	}
 	s.tagsEdited = s.before.tags != s.after.tags
+	parts := []tags{s.tags[*s.network.LoadBalancerArn]}
+	for _, listener := range s.spec.Listeners {
+		if group := s.groupFor(listener); group != nil {
+			parts = append(parts, s.tags[group.arn])
+		}
+	}
+	s.observeTagEdit(ctx, parts...)
 }
 
 // planEditsRecord comes after the steps that apply the edits, so that a crash before it repeats them.
@@ -61,9 +69,12 @@ func (s *networkSync) planEditsRecord() {
 		}
 		return done
 	}
-	if s.network != nil && applied() != s.before {
+	if s.network != nil {
 		arn := *s.network.LoadBalancerArn
-		s.planMark(s.resource(), s.tags[arn], settingsTag, func() string { return applied().String() }, s.tagV2(arn))
+		// The tag is behind this process's memory if the last attempt to write it failed.
+		if tagged := s.tags[arn][settingsTag]; applied() != s.before || (tagged != "" && tagged != s.before.String()) {
+			s.planMark(s.resource(), s.tags[arn], settingsTag, func() string { return applied().String() }, s.tagV2(arn))
+		}
 	}
 	s.quietly(func(context.Context) error {
 		s.memory.editsOnly = new(applied())

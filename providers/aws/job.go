@@ -48,6 +48,7 @@ type job struct {
 	eviction      *eviction
 	// tagsEdited says that the Service's own tags are to be added, and tagsPending that some could not be.
 	tagsEdited, tagsPending bool
+	tagEdit                 tagEdit
 
 	// These tell after a failure whether traffic has stopped. Routes is nil until the listeners are read.
 	routes       map[int32]route

@@ -1,6 +1,7 @@
 package aws
 
 import (
+	"slices"
 	"testing"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,11 +17,18 @@ type withEdits struct {
 	edits []providertest.Edit
 }
 
-func (w withEdits) Edits() []providertest.Edit { return w.edits }
+func (w withEdits) Edits() []providertest.Edit { return slices.Concat(w.edits, tagEdits) }
 
 func editing(name string, annotations ...string) providertest.Edit {
 	return providertest.Edit{Name: name, Change: func(s *v1.Service) { annotate(s, annotations...) }}
 }
+
+// tagEdits add a key and change a value.
+var tagEdits = []providertest.Edit{editing("add a tag", "additional-resource-tags=team=web"), {
+	Name:   "change a tag",
+	Before: func(s *v1.Service) { annotate(s, "additional-resource-tags=team=web") },
+	Change: func(s *v1.Service) { annotate(s, "additional-resource-tags=team=shop") },
+}}
 
 func TestLaws(t *testing.T) {
 	for name, c := range map[string]struct {

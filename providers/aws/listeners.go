@@ -93,6 +93,21 @@ func forwardsTo(listener v2types.Listener) string {
 	return aws.ToString(action.TargetGroupArn)
 }
 
+// warnOfMovingListeners tells of a gap that AWS offers no way around: a target group's
+// port and protocol are fixed, and its targets are checked only once a listener leads to it.
+func (s *networkSync) warnOfMovingListeners(ctx context.Context) {
+	var ports []string
+	for _, want := range s.spec.Listeners {
+		stillWanted := func(transport string) bool { return slices.Contains(want.Backend.Transports(), transport) }
+		if old := s.groupBehind(want.Port); old != nil && old.arn != s.behind[want.Port].arn && slices.ContainsFunc(old.protocol.Transports(), stillWanted) {
+			ports = append(ports, fmt.Sprint(want.Port))
+		}
+	}
+	if len(ports) > 0 {
+		warnf(ctx, "port %s moves to another target group, since AWS cannot change a group's node port or protocol; connections can fail until the targets pass their first health checks", listed(ports))
+	}
+}
+
 func (s *networkSync) planListeners() {
 	var additions []awsspec.Listener
 	for _, want := range s.spec.Listeners {

@@ -21,6 +21,8 @@ const (
 	settingsTag = "ballast.dev/settings"
 	// adoptedGroupTag names the security group whose node rules came with an adopted Classic Load Balancer.
 	adoptedGroupTag = "ballast.dev/adopted-group"
+	// tagEditTag says whether the last edit of the Service's own tags reached every resource.
+	tagEditTag = "ballast.dev/tag-edit"
 )
 
 // maxTags is the most that one resource can have.

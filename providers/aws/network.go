@@ -82,12 +82,14 @@ func (j *job) planNetwork(ctx context.Context) error {
 	j.planAdmission(j.eviction)
 	j.planRegistration()
 	s.planHealthChecks(ctx)
+	s.warnOfMovingListeners(ctx)
 	s.planListeners()
 	// AWS refuses to make a load balancer dual-stack while it has a UDP listener.
 	if s.dualStack {
 		s.planAddressType()
 	}
 	s.planEditsRecord()
+	j.planTagEditEnd()
 	j.planDeregistration()
 	if err := j.planEviction(ctx, j.eviction); err != nil {
 		return err
@@ -108,7 +110,10 @@ func (s *networkSync) observe(ctx context.Context) error {
 	if err := s.observeTargetGroups(ctx); err != nil {
 		return err
 	}
-	s.observeEdits()
+	s.observeEdits(ctx)
+	if faults := s.spec.TagFaults; len(faults) > 0 && (s.network == nil || s.tagsEdited) {
+		return providers.DoNotRetry(errors.New(listed(faults)))
+	}
 	s.eviction = &eviction{job: s.job}
 	for _, g := range s.candidates {
 		s.eviction.nodePorts, s.currentProbes = append(s.eviction.nodePorts, g.port), append(s.currentProbes, g.probedPort())

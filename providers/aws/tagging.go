@@ -2,12 +2,14 @@ package aws
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"k8s.io/klog/v2"
 
+	"github.com/ballast/ballast/internal/errclass"
 	"github.com/ballast/ballast/providers"
 )
 
@@ -38,6 +40,9 @@ func (j *job) planTags(ctx context.Context, resource string, have, marks tags, w
 		missing = j.missingUserTags(have)
 	}
 	forUser := len(missing) > 0
+	if have[tagEditTag] == tagEditBegun {
+		j.tagEdit.marked = append(j.tagEdit.marked, markedResource{resource, t})
+	}
 	// Tags that cannot be read may name another owner, and AddTags overwrites.
 	mayMark := have != nil && j.marks.Owner != ""
 	if mayMark {
@@ -52,6 +57,10 @@ func (j *job) planTags(ctx context.Context, resource string, have, marks tags, w
 	newMarks := tags{}
 	if mayMark && !j.optional.lacks(t.marking()) {
 		newMarks = j.missingMarks(merged, marks)
+		if forUser && j.tagEdit.needsMark && len(merged)+len(newMarks) < maxTags {
+			newMarks[tagEditTag] = tagEditBegun
+			j.tagEdit = tagEdit{marked: []markedResource{{resource, t}}}
+		}
 	}
 	noteDenial := func(ctx context.Context) {
 		if forUser {
@@ -86,13 +95,29 @@ func (j *job) planMark(resource string, have tags, key string, value func() stri
 		return
 	}
 	j.step(providers.Modify, "tags of "+resource, key, func(ctx context.Context) error {
-		j.writeMarks(ctx, resource, tags{key: value()}, t)
+		j.recordEdit(ctx, resource, tags{key: value()}, t)
 		return nil
 	})
 }
 
+// recordEdit has the sync repeated after a passing failure, since a restart would misread the old marks.
+func (j *job) recordEdit(ctx context.Context, resource string, marks tags, t tagger) {
+	_, err := j.optional.try(t.marking(), func() error { return t.add(ctx, marks) })
+	switch err = explain(err); errclass.Of(err) {
+	case errclass.OK:
+	case errclass.NeedsAdmin, errclass.Permanent:
+		logUnmarked(ctx, resource, err)
+	default:
+		j.leaveUnfinished(fmt.Errorf("%s tags of %s: %w", providers.Modify, resource, err))
+	}
+}
+
 func (j *job) writeMarks(ctx context.Context, resource string, marks tags, t tagger) {
 	if _, err := j.optional.try(t.marking(), func() error { return t.add(ctx, marks) }); err != nil {
-		klog.FromContext(ctx).Info("Going on without some tags, which the next sync adds", "resource", resource, "err", explain(err))
+		logUnmarked(ctx, resource, explain(err))
 	}
+}
+
+func logUnmarked(ctx context.Context, resource string, err error) {
+	klog.FromContext(ctx).Info("Going on without some tags, which the next sync adds", "resource", resource, "err", err)
 }

@@ -187,7 +187,7 @@ func (p parser) shared() {
 	spec.SourceRanges = sourceRanges.Get(r, p.service)
 	spec.Subnets = subnetsKey.Or(r, nil)
 	spec.SecurityGroups = securityGroupsKey.Or(r, nil)
-	spec.Tags = tagsKey.Or(r, nil)
+	p.tags()
 	nodeLabelsKey.Get(r)
 	spec.Attributes.CrossZone = crossZoneKey.Or(r, false)
 	if spec.Attributes.AccessLog = accessLogKey.Or(r, false); spec.Attributes.AccessLog {

@@ -78,6 +78,8 @@ type Spec struct {
 	Health      HealthCheck
 	// ProbesPlainPort says that Health is by TCP where cloud-provider-aws would probe by SSL.
 	ProbesPlainPort bool
+	// TagFaults say which tags are left out of Tags. They refuse a creation or an edit of the tags.
+	TagFaults []string
 
 	// SourceRanges is empty when everyone may connect.
 	SourceRanges        []netip.Prefix

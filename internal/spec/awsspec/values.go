@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,9 +22,6 @@ const (
 	maxTagKey   = 128
 	maxTagValue = 256
 )
-
-// tagText is the pattern that the load balancing APIs give for a tag's key and value.
-var tagText = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+\-@]*$`)
 
 var optionalBool = blankOr(annotation.Bool)
 
@@ -110,8 +106,6 @@ func tagMap(value string) (map[string]string, error) {
 		switch lower := strings.ToLower(key); {
 		case strings.HasPrefix(lower, "aws:"), strings.HasPrefix(lower, "ballast.dev/"), strings.HasPrefix(lower, "elbv2.k8s.aws/"):
 			return nil, fmt.Errorf("the tag %.40q is reserved", key)
-		case !tagText.MatchString(key + tags[key]):
-			return nil, fmt.Errorf("the tag %.40q: AWS allows only letters, digits, spaces and _.:/=+-@", key)
 		case utf8.RuneCountInString(key) > maxTagKey, utf8.RuneCountInString(tags[key]) > maxTagValue:
 			return nil, fmt.Errorf("want keys of at most %d characters and values of at most %d", maxTagKey, maxTagValue)
 		}
