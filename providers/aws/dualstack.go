@@ -83,6 +83,7 @@ func (s *networkSync) planAddressType() {
 	if s.network == nil || s.dualStack == s.isDualStack() {
 		return
 	}
+	s.planAddressTypeInDoubt()
 	s.step(providers.Modify, "address type of "+s.resource(), "to "+string(s.addressType()), func(ctx context.Context) error {
 		_, err := s.elbv2.SetIpAddressType(ctx, &elbv2.SetIpAddressTypeInput{LoadBalancerArn: s.network.LoadBalancerArn, IpAddressType: s.addressType()})
 		if err == nil {

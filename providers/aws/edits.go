@@ -60,6 +60,21 @@ func (s *networkSync) observeEdits(ctx context.Context) {
 	s.observeTagEdit(ctx, parts...)
 }
 
+// planAddressTypeInDoubt comes before the address type changes. If the sync is
+// interrupted, the next one sees an edit even if this one has been undone.
+func (s *networkSync) planAddressTypeInDoubt() {
+	inDoubt := s.before
+	if inDoubt.addressType = "changing"; inDoubt == s.before {
+		return
+	}
+	arn := *s.network.LoadBalancerArn
+	s.planMark(s.resource(), s.tags[arn], settingsTag, inDoubt.String, s.tagV2(arn))
+	s.quietly(func(context.Context) error {
+		s.memory.editsOnly = &inDoubt
+		return nil
+	})
+}
+
 // planEditsRecord comes after the steps that apply the edits, so that a crash before it repeats them.
 func (s *networkSync) planEditsRecord() {
 	applied := func() editsOnly {

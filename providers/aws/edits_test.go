@@ -119,3 +119,23 @@ func TestAnUndoneTagEditIsRestoredByARoleThatCannotReadTags(t *testing.T) {
 	w.ensure(annotate(s, "additional-resource-tags=team=web"))
 	w.want("!team=shop")
 }
+
+func TestAnInterruptedEditOfTheAddressTypeCanBeUndone(t *testing.T) {
+	withAndWithoutRestart(t, func(t *testing.T, maybeRestart func(*world)) {
+		w := newWorld(t)
+		s := w.serving(nlb(1))
+		before := w.Resources()
+		w.AfterCall(func(call fakeaws.Call) {
+			if call.Action == "SetIpAddressType" {
+				w.refuse("AddTags", "InternalFailure", "Try again")
+			}
+		})
+		_ = w.tryEnsure(annotate(s, "ip-address-type=dualstack")) // the next line shows how far it came
+		w.want("dualstack")
+		w.AfterCall(nil)
+		w.Refuse = nil
+		maybeRestart(w)
+		w.ensure(annotate(s, "ip-address-type"))
+		w.wantResources(before)
+	})
+}

@@ -38,7 +38,11 @@ func TestLaws(t *testing.T) {
 	}{
 		"network": {
 			service: nlb(1),
-			edits:   []providertest.Edit{editing("TLS", "ssl-cert="+certificate, "backend-protocol=ssl")},
+			edits: []providertest.Edit{editing("TLS", "ssl-cert="+certificate, "backend-protocol=ssl"), {
+				Name:   "dual-stack",
+				Before: func(s *v1.Service) { restricted(s) },
+				Change: func(s *v1.Service) { annotate(s, "ip-address-type=dualstack") },
+			}},
 		},
 		"network with a managed group and the shared probe": {
 			service: withUDP(nlb(1, "cross-zone-load-balancing-enabled=true")),

@@ -74,6 +74,9 @@ func (j *job) narrow(ctx context.Context, n narrowing) (done bool, err error) {
 // narrowDespite narrows the source ranges of a sync whose planning has failed
 // with cause, and returns the error to report.
 func (j *job) narrowDespite(ctx context.Context, cause error) error {
+	if j.spec == nil {
+		j.spec = j.specByGroups(ctx)
+	}
 	if j.spec == nil || j.rejected || errors.Is(cause, ownership.ErrForeign) || j.link.Host.DryRun {
 		return cause
 	}
@@ -92,6 +95,25 @@ func (j *job) narrowDespite(ctx context.Context, cause error) error {
 		return joinErrors(j.narrowingError, cause)
 	}
 	return cause
+}
+
+// specByGroups reads a Service whose type, such as "NLB", can mean either kind,
+// when the load balancer cannot be looked up. It returns nil if that fails too.
+func (j *job) specByGroups(ctx context.Context) *awsspec.Spec {
+	var err error
+	if j.groups, err = j.firewall.groups.get(ctx, fresh); err != nil {
+		return nil
+	}
+	// A Classic Load Balancer may have only groups of the user's, so an NLB needs proof too.
+	kind := awsspec.Classic
+	if j.managedGroup(awsspec.Classic) == nil && (j.managedGroup(awsspec.Network) != nil || slices.ContainsFunc(slices.Collect(maps.Keys(j.groups)), j.admitsBalancer)) {
+		kind = awsspec.Network
+	}
+	spec, err := awsspec.Parse(j.service, awsspec.Options{SharedProbe: j.config.sharedProbe, Existing: kind})
+	if err != nil {
+		return nil
+	}
+	return spec
 }
 
 // observeForNarrowing reads what it can. It returns false if the security groups

@@ -175,3 +175,13 @@ func TestARangeThatIsNewSinceARestartIsNoOutage(t *testing.T) {
 	w.Deny()
 	wantError(t, w.tryEnsure(withUDP(s)), errclass.Permanent)
 }
+
+func TestRangesAreNarrowedWhenAnUnclearTypeCannotBeLookedUp(t *testing.T) {
+	bothKinds(t, func(t *testing.T, newService func(int, ...string) *v1.Service) {
+		w := newWorld(t)
+		s := annotate(w.serving(newService(1)), "type=NLB")
+		w.refuse("DescribeLoadBalancers", "InternalFailure", "Try again")
+		wantStopped(t, w.tryEnsure(restricted(s, "198.51.100.0/24")), false)
+		w.wantClients(s, "198.51.100.7", "!"+anyClient)
+	})
+}
