@@ -28,7 +28,7 @@ build: ## Build the daemon and the kubectl plugin into bin/
 test: test-unit test-e2e ## Run the unit and end-to-end tests
 
 test-unit:
-	$(LOOPBACK) $(GO_TEST) -race $$(go list ./... | grep -v '/ballast/test/')
+	$(LOOPBACK) $(GO_TEST) -race -timeout 20m $$(go list ./... | grep -v '/ballast/test/')
 
 test-e2e:
 	assets=$$(scripts/control-plane); \

@@ -1,11 +1,14 @@
 package local
 
 import (
+	"bytes"
 	"errors"
+	"fmt"
 	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -57,13 +60,27 @@ func TestFailedEditStillNarrowsTheRangesAndFollowsTheNodePort(t *testing.T) {
 	}
 }
 
+// freezeProxy returns once every thread has stopped, which is some time after the signal.
+func (r *rig) freezeProxy() (thaw func()) {
+	pid := r.proxyPID()
+	must(r.t, syscall.Kill(pid, syscall.SIGSTOP))
+	proxytest.Await(r.t, "the proxy has stopped", true, func() bool {
+		threads, err := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", pid))
+		must(r.t, err)
+		return !slices.ContainsFunc(threads, func(file string) bool {
+			status, err := os.ReadFile(file)
+			return err != nil || !bytes.Contains(status, []byte("(stopped)"))
+		})
+	})
+	return func() { _ = syscall.Kill(pid, syscall.SIGCONT) } // it may have been killed since
+}
+
 func TestFrozenProxyFailsEveryCheck(t *testing.T) {
 	t.Parallel()
 	r, service := newRig(t), newService("web")
 	b := r.provider("ours")
 	r.ensure(b, service, r.nodes...)
-	must(t, syscall.Kill(r.proxyPID(), syscall.SIGSTOP))
-	thaw := func() { must(t, syscall.Kill(r.proxyPID(), syscall.SIGCONT)) }
+	thaw := r.freezeProxy()
 	defer thaw()
 
 	ensured := make(chan error)
@@ -117,9 +134,7 @@ func TestCommandInTheEventEndsAFrozenProxy(t *testing.T) {
 	r, service := newRig(t), newService("web")
 	b := r.provider("ours")
 	r.ensure(b, service, r.nodes...)
-	pid := r.proxyPID()
-	must(t, syscall.Kill(pid, syscall.SIGSTOP))
-	defer func() { _ = syscall.Kill(pid, syscall.SIGCONT) }()
+	defer r.freezeProxy()()
 	_, _, err := b.GetLoadBalancer(t.Context(), "", service)
 	must(t, exec.Command("sh", "-c", commandIn(t, err)).Run())
 	must(t, proxytest.Open(t, r.ensure(b, service, r.nodes...)).Echo())
