@@ -43,7 +43,7 @@ func TestDryRunOncePrintsThePlanAndWritesNothing(t *testing.T) {
 
 	preview := r.start(append([]string{"--lb-dry-run=once", elect}, deleteOrphansAtOnce...)...)
 	equal(t, "the status", preview.ExitCode(), 0)
-	contains(t, preview.Output(), "default/same: nothing", "default/deleted: remove", "default/new:", "default/edited:", "9090", "remove backend worker-1")
+	contains(t, preview.Output(), "default/same: nothing", "default/deleted: remove", "default/leaked: remove", "default/new:", "default/edited:", "9090", "remove backend worker-1")
 	wantNoWrites(t, preview)
 	equal(t, "the time of the last cloud write", modified(t, stateFile), before)
 }

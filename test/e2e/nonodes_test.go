@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"slices"
 	"testing"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -124,4 +126,27 @@ func TestNoNodesIsNotNewsAfterARestart(t *testing.T) {
 	r.settle(localTraffic)
 	equal(t, "patches", len(r.patches("web")), 0)
 	equal(t, "the events", r.story("web"), story)
+}
+
+func TestMassUnreadinessIsHeldAcrossARestart(t *testing.T) {
+	r := newRig(t)
+	all := slices.Concat(workers, []string{"worker-4", "worker-5", "worker-6"})
+	for _, name := range all[len(workers):] {
+		r.addNode(name)
+	}
+	r.start()
+	r.serve("web")
+	r.daemon.Kill()
+	r.editNodes(all[1:], func(n *v1.Node) {
+		readiness(v1.ConditionUnknown)(n)
+		n.Status.Conditions[0].LastTransitionTime = metav1.NewTime(n.CreationTimestamp.Add(time.Minute))
+	})
+	r.addNode("worker-7", readiness(v1.ConditionFalse))
+
+	r.start()
+	r.waitWarning("web", "HoldingUnreadyNodes", "5 of 6 backends")
+	equal(t, "the nodes after the restart", r.waitCalls("web", ensure, 2)[1].NodeNames(), all)
+	r.daemon.Kill()
+	r.start("--lb-mass-unready-share=off")
+	r.waitBackends("web", "worker-1")
 }

@@ -37,6 +37,7 @@ func TestOrphanIsReportedAndDeletedOnlyWhenAskedAndDue(t *testing.T) {
 
 	r.startSecure(sweepOften, "--lb-orphan-grace=0")
 	r.waitWarning("leaked", "OrphanedLoadBalancer", string(leaked.UID))
+	r.waitWarning("leaked", "OrphanedLoadBalancer", addressOf(leaked))
 	r.waitMetric("ballast_orphans", 1)
 	r.waitSweeps()
 	equal(t, "log lines about the orphan", len(linesWith(r.daemon.Output(), "default/leaked")), 1)
@@ -132,4 +133,20 @@ func TestTwoClustersInOneCloudNeverTouchEachOther(t *testing.T) {
 	b.waitLocalBalancerGone(leakedB)
 	equal(t, "load balancers", len(b.localState().LoadBalancers), 2)
 	equal(t, "the other cluster saw drift", slices.Contains(b.story("web"), "DriftedLoadBalancer"), false)
+}
+
+func TestClusterWithACopiedOwnerIDOnlyReports(t *testing.T) {
+	a := newLocalRig(t)
+	b := &rig{Cluster: clusters.Borrow(t), t: t, localFlags: a.localFlags, stateDir: a.stateDir}
+	b.SimulateNodes()
+	flags := append([]string{"--lb-owner-id=copied"}, deleteOrphansAtOnce...)
+	a.start(flags...)
+	web := a.serve("web")
+	b.CreateService("web")
+	b.startSecure(flags...)
+	b.waitWarning("web", "OrphanedLoadBalancer", "another cluster")
+	b.waitAnswers(b.WaitReason("web", "Ready"), "tcp", workers...)
+	b.waitSweeps()
+	a.waitAnswers(web, "tcp", workers...)
+	equal(t, "the first cluster saw drift", slices.Contains(a.story("web"), "DriftedLoadBalancer"), false)
 }
